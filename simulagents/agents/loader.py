@@ -1,0 +1,119 @@
+"""Feeds SimulEval long recordings in any format, without holding them in memory."""
+
+import time
+from argparse import Namespace
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypedDict
+
+import numpy as np
+from simuleval.data.dataloader import SpeechToTextDataloader, register_dataloader
+from simuleval.data.segments import Segment
+from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, SpeechToTextInstance
+
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
+from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation.testsets import Recording, read_recordings, read_segmentation, read_source_list
+
+NAME = "simulagents"
+
+
+class LogNote(TypedDict, total=False):
+    """What an agent tells the log, in the `config` of the segments that it writes."""
+
+    by_character: bool
+    fields: dict[str, Any]
+
+
+class LazySamples:
+    """Stands in for SimulEval's list of floats, which it only measures and slices from start to end."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._blocks = read_audio(path)
+        self._position, self._buffer = 0, NO_SAMPLES
+
+    @cached_property
+    def _length(self) -> int:
+        # Headers of compressed files are off by some samples, and the last segment has to be known exactly.
+        return sum(map(len, read_audio(self._path)))
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, span: slice) -> list[float]:
+        start, stop, _ = span.indices(len(self))
+        if start != self._position:
+            raise IndexError("a recording can only be read once, in order")
+        blocks: list[Samples] = [self._buffer]
+        missing = stop - start - len(self._buffer)
+        while missing > 0:
+            blocks.append(next(self._blocks))
+            missing -= len(blocks[-1])
+        wanted, self._buffer = np.split(np.concatenate(blocks), [stop - start])
+        self._position = stop
+        if stop == len(self):
+            self._blocks.close()
+            self._buffer = NO_SAMPLES
+        return wanted.tolist()
+
+
+@dataclass(frozen=True)
+class _AudioInfo:
+    path: Path
+    samplerate: int = SAMPLE_RATE
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+
+class RecordingInstance(SpeechToTextInstance):
+    """SimulEval's instance, plus our fields in its log line."""
+
+    def reset(self) -> None:
+        super().reset()
+        self._fields: dict[str, Any] = {}
+
+    def send_source(self, segment_size: float = 10) -> Segment:
+        with exit_on_input_error():
+            # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
+            return super().send_source(max(segment_size - 1e-6, 1))
+
+    def receive_prediction(self, prediction: Segment) -> None:
+        if prediction.config.get("by_character"):
+            self.latency_unit = "char"
+        super().receive_prediction(prediction)
+        if "fields" in prediction.config:
+            self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
+
+    def summarize(self) -> dict[str, Any]:
+        return super().summarize() | self._fields
+
+
+def read_test_set(args: Namespace) -> list[Recording]:
+    if args.source is None:
+        raise InputError("give --source, a list of recordings")
+    if args.tgt_lang is not None:
+        raise InputError("--tgt-lang is SimulEval's file of languages, which is not read; give --target-lang")
+    talks = read_segmentation(args.segments, args.references)
+    if talks is None and args.target is None and not args.no_scoring:
+        raise InputError("give --target, or --segments and --references, or --no-scoring")
+    return read_recordings(read_source_list(Path(args.source)), args.target and Path(args.target), talks)
+
+
+@register_dataloader(NAME)
+class RecordingLoader(SpeechToTextDataloader):
+    @classmethod
+    def from_args(cls, args: Namespace) -> Self:
+        args.source_type, args.target_type = "speech", "text"
+        INSTANCE_TYPE_DICT["speech-text"] = RecordingInstance
+        with exit_on_input_error():
+            recordings = read_test_set(args)
+        return cls([recording.path for recording in recordings], [recording.reference for recording in recordings])
+
+    def preprocess_source(self, source: Path) -> LazySamples:
+        return LazySamples(source)
+
+    def get_source_audio_info(self, index: int) -> _AudioInfo:
+        return _AudioInfo(self.source_list[index])

@@ -1,0 +1,111 @@
+"""The long-form metrics under SimulEval's names and interfaces."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from typing import Any, ClassVar
+
+from simuleval.evaluator.scorers.latency_scorer import LatencyScorer, register_latency_scorer
+from simuleval.evaluator.scorers.quality_scorer import (
+    QUALITY_SCORERS_DICT,
+    QualityScorer,
+    add_sacrebleu_args,
+    register_quality_scorer,
+)
+
+from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation.logs import LoggedTalk
+from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, has_mweralign
+from simulagents.evaluation.testsets import read_segmentation
+from simulagents.flags import add_segmentation_flags
+
+logger = logging.getLogger("simulagents")
+_STOCK_QUALITY = dict(QUALITY_SCORERS_DICT)
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    add_segmentation_flags(parser)
+    add_sacrebleu_args(parser)
+    parser.add_argument("--target-lang", help="written language (default: the spoken one)")
+
+
+def default_metrics() -> dict[str, list[str]]:
+    if not has_mweralign():
+        return {"quality_metrics": list(QUALITY.values()), "latency_metrics": ["LongYAAL", "LongLAAL"]}
+    return {"quality_metrics": list(QUALITY.values()), "latency_metrics": ["LongYAAL", "LongLAAL", "StreamLAAL"]}
+
+
+class _Evaluation:
+    """Shared by the scorers of one run, so that its talks are resegmented once."""
+
+    # SimulEval builds each computation-aware twin without the flags, right after the scorer that had them.
+    latest: ClassVar["_Evaluation | None"] = None
+
+    def __init__(self, args: Namespace) -> None:
+        self._args = args
+        with exit_on_input_error():
+            self._segmentation = read_segmentation(args.segments, args.references)
+        self._scored: tuple[list[LoggedTalk], Scores] | None = None
+
+    @classmethod
+    def of(cls, args: Namespace) -> "_Evaluation":
+        if cls.latest is None or cls.latest._args is not args:
+            cls.latest = cls(args)
+        return cls.latest
+
+    def scores(self, instances: dict[int, Any]) -> Scores:
+        lines = [getattr(instance, "info", None) or instance.summarize() for instance in instances.values()]
+        talks = [LoggedTalk.from_line(line) for line in lines]
+        if self._scored is None or self._scored[0] != talks:
+            args = self._args
+            tokenizer = None if args.sacrebleu_tokenizer == "13a" else args.sacrebleu_tokenizer
+            complete = args.start_index == 0 and args.end_index < 0
+            with exit_on_input_error():
+                self._scored = talks, Scores(talks, self._segmentation, args.target_lang, tokenizer, complete)
+                for warning in self._scored[1].warnings():
+                    logger.warning(warning)
+        return self._scored[1]
+
+
+class _LongQuality(QualityScorer):
+    key: ClassVar[str]
+    add_args = staticmethod(add_flags)
+
+    def __init__(self, evaluation: _Evaluation) -> None:
+        self._evaluation = evaluation
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> QualityScorer:
+        # Short-form BLEU stays SimulEval's own. Its WER does not, since it needs a package that it lacks.
+        if cls.key == "bleu" and getattr(args, "segments", None) is None:
+            return _STOCK_QUALITY["BLEU"].from_args(args)
+        return cls(_Evaluation.of(args))
+
+    def __call__(self, instances: dict[int, Any]) -> float:
+        return self._evaluation.scores(instances).quality(self.key)
+
+
+class _LongLatency(LatencyScorer):
+    key: ClassVar[str]
+    add_args = staticmethod(add_flags)
+
+    def __init__(self, computation_aware: bool = False, use_ref_len: bool = True) -> None:
+        super().__init__(computation_aware, use_ref_len)
+        assert _Evaluation.latest is not None
+        self._evaluation = _Evaluation.latest
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> LatencyScorer:
+        with exit_on_input_error():
+            if args.no_use_ref_len:
+                raise InputError(f"{LATENCY[cls.key]} always uses the reference length; drop --no-use-ref-len")
+        _Evaluation.of(args)
+        return cls(computation_aware=False)  # whatever the flag says: SimulEval adds the aware twin itself
+
+    def __call__(self, instances: dict[int, Any]) -> float:
+        return self._evaluation.scores(instances).latency(self.key, self.computation_aware)
+
+
+for _key, _name in QUALITY.items():
+    register_quality_scorer(_name)(type(f"Long{_name}Scorer", (_LongQuality,), {"key": _key}))
+for _key, _name in LATENCY.items():
+    register_latency_scorer(_name)(type(f"{_name}Scorer", (_LongLatency,), {"key": _key}))

@@ -1,0 +1,39 @@
+"""The `simulagents` command."""
+
+import os
+import sys
+from argparse import ArgumentParser
+from collections.abc import Sequence
+
+import simulagents
+from simulagents.cli import demo, run, score
+from simulagents.errors import exit_on_input_error
+from simulagents.flags import fail_in_one_line
+
+_COMMANDS = {"demo": demo, "run": run, "score": score}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = ArgumentParser(prog="simulagents", description=simulagents.__doc__)
+    parser.add_argument("--version", action="version", version=simulagents.__version__)
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        command.add_flags(subparser)
+        subparser.set_defaults(execute=command.execute)
+        fail_in_one_line(subparser)
+    fail_in_one_line(parser)
+    # A command's own parser knows which of its flags is nearest to a mistyped one.
+    if argv and argv[0] in _COMMANDS:
+        args = subparsers.choices[argv[0]].parse_args(argv[1:])
+    else:
+        args = parser.parse_args(argv or ["--help"])
+    with exit_on_input_error():
+        try:
+            args.execute(args)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+        except BrokenPipeError:  # as after `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(141) from None

@@ -1,0 +1,36 @@
+"""Translate a short bundled sample from Spanish into English, and score it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import simulagents
+from simulagents.cli.score import table
+from simulagents.evaluation.logs import LoggedTalk
+from simulagents.evaluation.testsets import Recording, read_segmentation, read_text
+from simulagents.options import Options
+from simulagents.runner import run_recording
+from simulagents.text import Word, running_text
+
+SAMPLE = Path(simulagents.__file__).parent / "sample"
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    Options.add_flags(parser)
+
+
+def execute(args: Namespace) -> None:
+    from simulagents.evaluation.scoring import Scores
+
+    options = Options.from_flags(args).with_defaults(source_lang="es", target_lang="en")
+    stream = simulagents.Stream(simulagents.load_model(options=options), options)
+    print(f"Spoken in Spanish:\n{read_text(SAMPLE / 'transcripts.txt')}")
+    print(f"Written by {stream.model.name}, after hearing:")
+    line = run_recording(stream, Recording(SAMPLE / "sample.ogg", None), _show)
+    references = "transcripts.txt" if options.target_lang == "es" else "references.txt"
+    segmentation = read_segmentation(SAMPLE / "segments.yaml", SAMPLE / references)
+    print("\n" + table(Scores([LoggedTalk.from_line(line)], segmentation).summary()))
+
+
+def _show(words: list[Word], _seconds: float) -> None:
+    if words:
+        print(f"{words[0].delay_ms / 1000:5.1f} s {running_text(words)}", flush=True)

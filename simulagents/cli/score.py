@@ -1,0 +1,46 @@
+"""Score a log: WER, BLEU, chrF and long-form latency."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import Any
+
+from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.testsets import read_segmentation
+from simulagents.flags import add_segmentation_flags
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("log", type=Path, help="an instances.log, or the folder that holds it")
+    add_segmentation_flags(parser)
+    parser.add_argument("--target-lang", help="default: as the log says, or else the language of the references")
+    parser.add_argument(
+        "--bleu-tokenizer",
+        choices=("13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"),
+        help="default: 13a, zh for Chinese, char for other unspaced languages",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def execute(args: Namespace) -> None:
+    from simulagents.evaluation.scoring import Scores
+
+    talks = read_log(args.log / "instances.log" if args.log.is_dir() else args.log)
+    segmentation = read_segmentation(args.segments, args.references)
+    summary = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer).summary()
+    print(json.dumps(summary, indent=2) if args.json else table(summary))
+
+
+def table(summary: dict[str, Any]) -> str:
+    from simulagents.evaluation.scoring import LATENCY, QUALITY
+
+    def shown(key: str, digits: int) -> str:
+        return f"{'-' if summary[key] is None else format(summary[key], f'.{digits}f'):>9}"
+
+    lines = [f"{name:<17}{shown(key, 2)}" for key, name in QUALITY.items()]
+    lines.append(f"{'Latency, ms':<17}{'unaware':>9}{'aware':>9}")
+    for key in ("long_yaal", "long_laal", "stream_laal"):
+        lines.append(f"  {LATENCY[key]:<15}{shown(key, 0)}{shown(f'{key}_ca', 0)}")
+    lines.append(f"{'Real-time factor':<17}{shown('real_time_factor', 3)}")
+    lines += [f"warning: {warning}" for warning in summary["warnings"]]
+    return "\n".join([*lines, summary["signature"]])

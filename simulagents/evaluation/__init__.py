@@ -1,0 +1,1 @@
+"""Test sets, logs and scores. Nothing here imports torch."""

@@ -1,0 +1,70 @@
+"""Assigns the words of a whole talk to its reference segments, with the two official aligners.
+
+Each function gives the index of the segment for every word, so that no word can get lost on the way.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from omnisteval.alignment import Word, align_sequences, process_alignment
+from omnisteval.tokenization import tokenize_words
+
+from simulagents.languages import UNSPACED
+
+
+def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language: str) -> list[list[int]]:
+    """OmniSTEval's SoftSegmenter on each (words, references).
+
+    These are the steps of its `resegment` without the process pool, which can hang after a model has run.
+    """
+    by_character = language in UNSPACED
+    texts = []
+    for words, references in talks:
+        lines = ["".join(line.lower().split()) if by_character else line.lower().split() for line in references]
+        texts.append([Word(unit, seq_id=index) for index, line in enumerate(lines) for unit in line])
+        # A word's position travels in place of its time, and comes back with its segment.
+        texts.append([Word(word, emission_cu=position) for position, word in enumerate(words)])
+    tokenized = tokenize_words(texts, None if by_character else language)  # one call: each starts Perl
+    assignments = []
+    for (words, _), reference, hypothesis in zip(talks, tokenized[::2], tokenized[1::2], strict=True):
+        pairs = align_sequences(reference, hypothesis, by_character) if reference else ([], [])
+        found = {word.emission_cu: word.seq_id for word in process_alignment(*pairs, by_character) if word.main}
+        # It drops some words, such as a leading "(Applaus)". They join the word before them.
+        segments = [0]
+        for position in range(len(words)):
+            segments.append(found.get(position, segments[-1]))
+        assignments.append(segments[1:])
+    return assignments
+
+
+def mwer_segments(words: Sequence[str], references: Sequence[str], by_character: bool) -> list[int]:
+    """mweralign, used as simulstream uses it for StreamLAAL."""
+    from mweralign import align_texts
+    from mweralign.segmenter import CJSegmenter
+
+    def tokenized(text: str) -> str:
+        text = " ".join(CJSegmenter().encode("".join(text.split()))) if by_character else text.replace("\t", " ")
+        return text.replace("###", "#_#")  # its separator of alternative references
+
+    filled = [index for index, reference in enumerate(references) if reference]
+    if not words or not filled:
+        return [0] * len(words)
+    with _without_native_stderr():
+        lines = align_texts("\n".join(tokenized(references[i]) for i in filled), tokenized(" ".join(words)))
+    sizes = [len("".join(line.split()) if by_character else line.split()) for line in lines.split("\n")]
+    return [index for index, size in zip(filled, sizes, strict=True) for _ in range(size)]
+
+
+@contextmanager
+def _without_native_stderr() -> Iterator[None]:
+    """mweralign's C++ reports its progress there, for every talk."""
+    saved = os.dup(2)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

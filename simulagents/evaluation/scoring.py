@@ -1,0 +1,195 @@
+"""Quality and latency of whole talks. The command and SimulEval's scorers both ask `Scores`."""
+
+import importlib.util
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+from omnisteval import scoring
+from omnisteval.data import Instance
+from rapidfuzz.distance import Levenshtein
+from sacrebleu.metrics import BLEU, CHRF
+from whisper_normalizer.basic import BasicTextNormalizer
+from whisper_normalizer.english import EnglishTextNormalizer
+
+from simulagents.errors import InputError
+from simulagents.evaluation.logs import LoggedTalk, aware_delays
+from simulagents.evaluation.resegment import mwer_segments, soft_segments
+from simulagents.evaluation.testsets import Segment, Segmentation, match_talks
+from simulagents.languages import UNSPACED, language_code
+
+# Each metric's key in `score --json`, and its name in SimulEval and in tables.
+QUALITY = {"wer": "WER", "bleu": "BLEU", "chrf": "chrF"}
+LATENCY = {
+    "long_yaal": "LongYAAL",
+    "long_laal": "LongLAAL",
+    "stream_laal": "StreamLAAL",
+    "long_al": "LongAL",
+    "long_dal": "LongDAL",
+    "long_ap": "LongAP",
+}
+_FORMULAS = {
+    "long_laal": scoring.LAALScorer(),
+    "stream_laal": scoring.LAALScorer(),
+    "long_yaal": scoring.YAALScorer(is_longform=True),
+    "long_al": scoring.ALScorer(),
+    "long_dal": scoring.DALScorer(),
+    "long_ap": scoring.APScorer(),
+}
+_SUSPICIOUS_SHARE = 0.2
+
+
+def has_mweralign() -> bool:
+    return importlib.util.find_spec("mweralign") is not None
+
+
+class Scores:
+    """Without a segmentation, each recording is one segment with the reference that its log line holds."""
+
+    def __init__(
+        self,
+        talks: Sequence[LoggedTalk],
+        segmentation: Segmentation | None = None,
+        target_lang: str | None = None,
+        bleu_tokenizer: str | None = None,
+        complete: bool = True,
+    ) -> None:
+        if not talks:
+            raise InputError("the log is empty")
+        self._talks = talks
+        if segmentation is None:
+            self._segments = [[Segment(0, talk.source_length or 0, talk.reference)] for talk in talks]
+        else:
+            names = match_talks([talk.source for talk in talks], segmentation, "the log", complete)
+            self._segments = [segmentation[name] for name in names]
+        self._references = [[segment.reference for segment in segments] for segments in self._segments]
+        if not any(map(any, self._references)):
+            raise InputError("there is no reference text; give --segments and --references")
+        self.language = language_code(target_lang or self._logged_language() or self._reference_language())
+        self._by_character = self.language in UNSPACED
+        self._words = [talk.units(self._by_character) for talk in talks]
+        unspaced_tokenizer = "zh" if self.language in ("zh", "yue") else "char"
+        self._bleu = BLEU(tokenize=bleu_tokenizer or (unspaced_tokenizer if self._by_character else "13a"))
+        self._chrf = CHRF()
+
+    def _logged_language(self) -> str | None:
+        languages = {talk.target_lang for talk in self._talks} - {None}
+        return languages.pop() if len(languages) == 1 else None
+
+    def _reference_language(self) -> str:
+        import py3langid
+
+        return py3langid.classify(" ".join(map(" ".join, self._references))[:20_000].lower())[0]
+
+    def quality(self, key: str) -> float:
+        if key == "wer":
+            return self._wer()
+        predictions = [instance.prediction for instance in self._soft_instances]
+        references = [instance.reference for instance in self._soft_instances]
+        return {"bleu": self._bleu, "chrf": self._chrf}[key].corpus_score(predictions, [references]).score
+
+    def latency(self, key: str, aware: bool = False) -> float:
+        """NaN where it is undefined, or where the log or the installation lacks what it takes."""
+        if aware and not all(talk.chunk_times for talk in self._talks):
+            return math.nan
+        if key == "stream_laal" and not has_mweralign():
+            return math.nan
+        assignment = self._mwer_assignment if key == "stream_laal" else self._soft_assignment
+        timed = [instance for instance in self._instances(assignment, aware) if instance.source_length]
+        if key == "stream_laal":  # simulstream does not count a double space as a word; OmniSTEval does
+            for instance in timed:
+                instance.reference = " ".join(filter(None, instance.reference.split(" ")))
+        return _FORMULAS[key](timed)
+
+    def summary(self) -> dict[str, Any]:
+        seconds = sum(talk.source_length or math.nan for talk in self._talks)
+        numbers = {
+            **{key: self.quality(key) for key in QUALITY},
+            **{key: self.latency(key) for key in LATENCY},
+            **{f"{key}_ca": self.latency(key, aware=True) for key in LATENCY},
+            "real_time_factor": sum(talk.compute_ms or math.nan for talk in self._talks) / seconds,
+        }
+        signature = (
+            f"lang:{self.language}|unit:{'char' if self._by_character else 'word'}"
+            f"|omnisteval:{version('omnisteval')}"
+            f" BLEU {self._bleu.get_signature()} chrF {self._chrf.get_signature()}"
+        )
+        return {
+            **{key: None if math.isnan(value) else float(value) for key, value in numbers.items()},
+            "recordings": len(self._talks),
+            "empty_recordings": sum(not words for words in self._words),
+            "segments": len(self._soft_instances),
+            "empty_segments": sum(not instance.prediction for instance in self._soft_instances),
+            "warnings": self.warnings(),
+            "signature": signature,
+        }
+
+    def warnings(self) -> list[str]:
+        """What makes the latency look better than it is, or is missing from it."""
+        found = []
+        spoken = [instance for instance in self._soft_instances if instance.reference]
+        if empty := sum(not instance.prediction for instance in spoken):
+            found.append(f"{empty} of {len(spoken)} segments got no words, and latency leaves them out")
+        late = sum(
+            delay >= instance.time_to_recording_end
+            for instance in self._soft_instances
+            for delay in instance.emission_cu
+        )
+        if late > _SUSPICIOUS_SHARE * (total := sum(map(len, self._words))):
+            found.append(f"{late} of {total} words came only at the end, and LongYAAL leaves them out")
+        for talk, segments in zip(self._talks, self._segments, strict=True):
+            last_start = segments[-1].offset_ms
+            if talk.delays and talk.delays[-1] < (1 - _SUSPICIOUS_SHARE) * last_start:
+                found.append(f"{talk.source} has no words after {talk.delays[-1] / 1000:.0f} s, but speech goes on")
+        if not has_mweralign():
+            found.append("StreamLAAL needs mweralign (GPL), which the streamlaal extra installs")
+        return found
+
+    def _wer(self) -> float:
+        normalise = EnglishTextNormalizer() if self.language == "en" else BasicTextNormalizer()
+
+        def units(text: str) -> list[str]:
+            words = normalise(text).split()
+            return list("".join(words)) if self._by_character else words
+
+        references = [units(" ".join(lines)) for lines in self._references]
+        errors = sum(map(Levenshtein.distance, references, (units(talk.prediction) for talk in self._talks)))
+        return 100 * errors / (sum(map(len, references)) or math.nan)
+
+    @cached_property
+    def _soft_assignment(self) -> list[list[int]]:
+        return soft_segments(list(zip(self._words, self._references, strict=True)), self.language)
+
+    @cached_property
+    def _mwer_assignment(self) -> list[list[int]]:
+        pairs = zip(self._words, self._references, strict=True)
+        return [mwer_segments(words, references, self._by_character) for words, references in pairs]
+
+    @cached_property
+    def _soft_instances(self) -> list[Instance]:
+        return self._instances(self._soft_assignment, aware=False)
+
+    def _instances(self, assignment: list[list[int]], aware: bool) -> list[Instance]:
+        """OmniSTEval's view of each segment, with times counted from the segment's start."""
+        separator = "" if self._by_character else " "
+        instances = []
+        for talk, words, segments, indices in zip(self._talks, self._words, self._segments, assignment, strict=True):
+            delays = aware_delays(talk.delays, talk.chunk_times or []) if aware else talk.delays
+            members: list[list[tuple[str, float]]] = [[] for _ in segments]
+            for index, word, delay in zip(indices, words, delays, strict=True):
+                members[index].append((word, delay))
+            end = max(segment.offset_ms + segment.duration_ms for segment in segments)
+            instances += [
+                Instance(
+                    prediction=separator.join(word for word, _ in written),
+                    reference=segment.reference.replace(" ", separator),
+                    latency_unit="char" if self._by_character else "word",
+                    source_length=segment.duration_ms,
+                    emission_cu=[delay - segment.offset_ms for _, delay in written],
+                    time_to_recording_end=end - segment.offset_ms,
+                )
+                for segment, written in zip(segments, members, strict=True)
+            ]
+        return instances

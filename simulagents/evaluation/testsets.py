@@ -1,0 +1,146 @@
+"""Source lists, references and segmentations, as people save them."""
+
+import math
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from os.path import commonprefix
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import yaml
+
+from simulagents.audio import check_audio
+from simulagents.errors import InputError
+
+
+@dataclass(frozen=True)
+class Segment:
+    offset_ms: float
+    duration_ms: float
+    reference: str
+
+
+Segmentation = dict[str, list[Segment]]  # by the name of the talk
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    seconds: float | None  # by its header
+    reference: str = ""
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise InputError(f"no such file: {path}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+
+
+def read_aligned_lines(path: Path, count: int, counted: str) -> list[str]:
+    """One line for each of `count` things. A blank line is an empty entry only where the count needs it."""
+    lines = [line.strip() for line in read_text(path).removesuffix("\n").split("\n")]
+    filled = [line for line in lines if line]
+    if len(filled) == count:
+        return filled
+    if len(lines) >= count and not any(lines[count:]):
+        return lines[:count]
+    raise InputError(f"{path} has {len(lines)} lines, but there are {count} {counted}")
+
+
+def read_source_list(path: Path) -> list[Path]:
+    names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    if not names:
+        raise InputError(f"{path} lists no recordings")
+    return [_locate(name, path) for name in names]
+
+
+def _locate(name: str, source_list: Path) -> Path:
+    # Stock SimulEval reads paths from the working folder, simulstream from the list's. Both kinds of list work.
+    beside_list, from_here = source_list.parent / name, Path(name)
+    if not from_here.is_file():
+        return beside_list
+    if beside_list.is_file() and not beside_list.samefile(from_here):
+        raise InputError(f"{name} is both beside {source_list} and in the working folder; use an absolute path")
+    return from_here
+
+
+def read_recordings(paths: Sequence[Path], target: Path | None, talks: Segmentation | None) -> list[Recording]:
+    """Check everything that could stop a run later, and give each recording its reference."""
+    seconds = [check_audio(path) for path in paths]
+    references = [""] * len(paths)
+    if talks is not None:
+        names = match_talks([str(path) for path in paths], talks, "the source list")
+        references = [" ".join(segment.reference for segment in talks[name]) for name in names]
+    if target is not None:
+        references = read_aligned_lines(target, len(paths), "recordings")
+    return [Recording(*fields) for fields in zip(paths, seconds, references, strict=True)]
+
+
+def read_segmentation(segments: Path | None, references: Path | None) -> Segmentation | None:
+    """A YAML or JSON list of `wav`, `offset` and `duration` in seconds, with one reference line for each."""
+    if segments is None and references is None:
+        return None
+    if segments is None or references is None:
+        raise InputError("give --segments and --references together")
+    try:
+        # BaseLoader leaves a talk called 007 or 1.10 as it is. YAML reads JSON too, but not its tabs.
+        entries = yaml.load(read_text(segments).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    except yaml.YAMLError as error:
+        raise InputError(f"{segments} is not valid YAML or JSON: {error}") from None
+    if not isinstance(entries, list) or not entries:
+        raise InputError(f"{segments} must be a list of segments, each with wav, offset and duration")
+    lines = read_aligned_lines(references, len(entries), f"segments in {segments}")
+    talks: Segmentation = defaultdict(list)
+    for number, (entry, line) in enumerate(zip(entries, lines, strict=True), 1):
+        where = f"segment {number} of {segments}"
+        if not isinstance(entry, dict) or not isinstance(entry.get("wav"), str):
+            raise InputError(f"{where} has no wav")
+        talks[entry["wav"]].append(Segment(_ms(entry, "offset", where), _ms(entry, "duration", where), line))
+    return {name: sorted(talk, key=lambda segment: segment.offset_ms) for name, talk in talks.items()}
+
+
+def _ms(entry: dict[str, Any], key: str, where: str) -> float:
+    try:
+        seconds = float(entry[key])
+    except (KeyError, TypeError, ValueError):
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"{where} needs its {key} in seconds, such as 2.5, and has {entry.get(key)!r}")
+    return seconds * 1000
+
+
+def match_talks(sources: Sequence[str], talks: Iterable[str], origin: str, complete: bool = True) -> list[str]:
+    """The talk that each source path belongs to. Folders and extensions count only to tell names apart."""
+    parsed = {talk: _parse(talk) for talk in talks}
+    by_name = defaultdict(list)
+    for talk, path in parsed.items():
+        for name in {path.name, path.stem}:
+            by_name[name].append(talk)
+    matched: dict[str, str] = {}
+    for source in sources:
+        path = _parse(source)
+        candidates = by_name[path.name] or by_name[path.stem]
+        shared = {talk: len(commonprefix([_folders(path), _folders(parsed[talk])])) for talk in candidates}
+        best = [talk for talk in candidates if shared[talk] == max(shared.values())]
+        if len(best) != 1:
+            raise InputError(f"{source} in {origin} matches {len(best) or 'no'} talks of the segmentation")
+        if best[0] in matched:
+            raise InputError(f"{origin} has talk {best[0]} twice: {matched[best[0]]} and {source}")
+        matched[best[0]] = source
+    if complete and (missing := [talk for talk in parsed if talk not in matched]):
+        raise InputError(f"{origin} lacks {len(missing)} of the segmentation's talks, first {missing[0]}")
+    return list(matched)
+
+
+def _parse(name: str) -> PureWindowsPath:
+    # This class reads both kinds of slash; macOS stores accents decomposed.
+    return PureWindowsPath(unicodedata.normalize("NFC", name))
+
+
+def _folders(path: PureWindowsPath) -> tuple[str, ...]:
+    return path.parent.parts[::-1]

@@ -1,0 +1,25 @@
+"""Language names as people write them, reduced to one code each."""
+
+import langcodes
+
+from simulagents.errors import InputError
+
+# Written without spaces, so output and latency count characters.
+UNSPACED = frozenset({"zh", "yue", "ja", "th", "lo", "km", "my", "bo"})
+# Where speech models use another code than the standard's preferred one.
+_MODEL_CODES = {"cmn": "zh", "fil": "tl", "nb": "no"}
+
+
+def language_code(name: str) -> str:
+    """`de`, `DE`, `deu`, `de-DE` and `German` all give `de`."""
+    try:
+        language = langcodes.get(name) if langcodes.tag_is_valid(name) else langcodes.find(name)
+    except LookupError:
+        language = None
+    if language is None or language.language is None:
+        raise InputError(f"unknown language {name!r}; give a code or a name, such as de or German")
+    return _MODEL_CODES.get(language.language, language.language)
+
+
+def language_name(code: str) -> str:
+    return langcodes.get(code).display_name()

@@ -1,0 +1,53 @@
+"""What the engine needs from a model, whether it is an encoder-decoder or a decoder alone."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from simulagents.audio import Samples
+from simulagents.options import Options
+from simulagents.text import Vocabulary
+
+
+class Decoder(Protocol):
+    """A model opened on one window of audio. It holds the key-value cache."""
+
+    prompt: list[int]  # the tokens before the text; in a decoder-only model, the audio's among them
+    capacity: int  # how many tokens fit after the prompt
+    starts: NDArray[np.int64]  # the first sample of each audio position, from the start of the window
+
+    def feed(self, tokens: torch.Tensor, predictions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """Append `tokens` (beams, T) to what was fed before.
+
+        Returns fp32 logits (beams, predictions, vocabulary) after each of the last `predictions` tokens,
+        and attention rows (beams, T, audio positions). A row belongs to the token that it predicts.
+        """
+
+    def rewind(self, count: int) -> None:
+        """Forget the last `count` tokens."""
+
+    def select(self, beams: Sequence[int]) -> None:
+        """Go on with these beams, in this order. A beam may be named several times."""
+
+
+class SpeechModel(Protocol):
+    """Weights and a vocabulary. It holds nothing of any recording, so streams can share it."""
+
+    name: str
+    revision: str | None
+    vocabulary: Vocabulary
+
+    def prepare(self, options: Options) -> Options:
+        """Refuse what the model can't do, load its weights, and fill in its defaults.
+
+        It is called again once a missing source language has been detected.
+        """
+
+    def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
+        """The likeliest spoken language and its probability."""
+
+    def open(self, audio: Samples, context: Sequence[int], options: Options) -> Decoder:
+        """`context` is the text written just before this audio."""

@@ -1,0 +1,116 @@
+"""Every option, defined once. Flags and Python fields both come from `Options`."""
+
+import dataclasses
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from simulagents.errors import InputError, unknown_name
+from simulagents.languages import language_code
+from simulagents.policies import POLICIES
+
+DEFAULT_MODEL = "openai/whisper-small"
+
+
+def _option(kind: type, help: str, default: Any = None, **limits: Any) -> Any:
+    return field(default=default, metadata={"kind": kind, "help": help, **limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to stream. A field left at None gets the default that suits the model and the task."""
+
+    model: str | None = _option(str, f"Hub name or local folder (default: {DEFAULT_MODEL})")
+    source_lang: str | None = _option(str, "spoken language (default: detected)")
+    target_lang: str | None = _option(str, "written language (default: the spoken one)")
+    policy: str | None = _option(str, "what decides when a word is written", choices=tuple(POLICIES))
+    chunk_ms: int = _option(int, "audio read between two decisions", 1000, least=10)
+    cutoff_ms: int | None = _option(int, "withhold tokens that attend to this much of the newest audio")
+    cutoff_frames: int | None = _option(int, "the cutoff in the model's audio positions, the papers' f")
+    text_history: str | None = _option(
+        str, "which written text keeps its audio in the window", choices=("punctuation", "words", "chars")
+    )
+    history_length: int | None = _option(
+        int, "words or characters of text history; with punctuation, the fewest words kept"
+    )
+    context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
+    max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
+    max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
+    max_new_tokens: int = _option(int, "tokens decoded per chunk, or per second of a longer one", 32, least=2)
+    beams: int = _option(int, "beam width; 1 is greedy search", 1, least=1)
+    device: str = _option(str, "auto, cpu, cuda or cuda:N", "auto")
+    precision: str | None = _option(
+        str, "number format (default: the fastest that the device has)", choices=("fp32", "fp16", "bf16")
+    )
+    padding_stride: int | None = _option(int, "encode one in this many of Whisper's padding frames", least=1)
+    skip_silence: bool | None = _option(bool, "leave the model idle while nobody speaks (default: on)")
+    exact: bool = _option(bool, "turn off every approximation", False)
+
+    def __new__(cls, **values: Any) -> Self:
+        known = [option.name for option in dataclasses.fields(cls)]
+        for name in values:
+            if name not in known:
+                raise unknown_name("option", name, known)
+        return super().__new__(cls)
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            _check_value(option, getattr(self, option.name))
+        for name in ("source_lang", "target_lang"):
+            if (language := getattr(self, name)) is not None:
+                object.__setattr__(self, name, language_code(language))
+        if self.cutoff_ms is not None and self.cutoff_frames is not None:
+            raise InputError("give cutoff_ms or cutoff_frames, not both")
+        if self.exact and (self.skip_silence or (self.padding_stride or 1) > 1):
+            raise InputError("exact turns off skip_silence and padding_stride; leave them out")
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        """Fill the fields that are still None."""
+        if self.cutoff_frames is not None:
+            defaults.pop("cutoff_ms", None)
+        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.replace(**unset)
+
+    @property
+    def approximations(self) -> list[str]:
+        """The approximations that are on, once defaults are filled."""
+        switches = {
+            "precision": self.precision in ("fp16", "bf16"),
+            "padding_stride": (self.padding_stride or 1) > 1,
+            "skip_silence": self.skip_silence,
+        }
+        return [name for name, on in switches.items() if on]
+
+    @classmethod
+    def add_flags(cls, parser: ArgumentParser) -> None:
+        group = parser.add_argument_group("streaming options")
+        for option in dataclasses.fields(cls):
+            about = option.metadata
+            settings: dict[str, Any] = {"default": option.default, "help": about["help"]}
+            if about["kind"] is bool:
+                settings["action"] = "store_true" if option.default is False else BooleanOptionalAction
+            else:
+                settings |= {"type": about["kind"], "choices": about.get("choices")}
+                if option.default is not None:
+                    settings["help"] += f" (default: {option.default})"
+            group.add_argument("--" + option.name.replace("_", "-"), **settings)
+
+    @classmethod
+    def from_flags(cls, args: Namespace) -> Self:
+        names = [option.name for option in dataclasses.fields(cls)]
+        return cls(**{name: getattr(args, name) for name in names if hasattr(args, name)})
+
+
+def _check_value(option: dataclasses.Field, value: Any) -> None:
+    about = option.metadata
+    if value is None and option.default is None:
+        return
+    if type(value) is not about["kind"]:
+        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {value!r}")
+    if value not in about.get("choices", [value]):
+        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {value!r}")
+    if about["kind"] is int and value < about.get("least", 0):
+        raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")

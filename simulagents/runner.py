@@ -1,0 +1,53 @@
+"""Streams recordings from files, and logs them as SimulEval would."""
+
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
+from simulagents.evaluation.logs import own_fields
+from simulagents.evaluation.testsets import Recording
+from simulagents.text import Word
+
+if TYPE_CHECKING:
+    from simulagents.stream import Stream
+
+
+def run_recording(
+    stream: "Stream", recording: Recording, watch: Callable[[list[Word], float], None] | None = None
+) -> dict[str, Any]:
+    """Returns the log line. `watch` gets the new words and the new seconds of audio as they come."""
+    words: list[Word] = []
+    elapsed: list[float] = []
+    samples = 0
+    started = time.perf_counter()
+
+    def record(new: list[Word], seconds: float) -> None:
+        words.extend(new)
+        # SimulEval's convention, which OmniSTEval expects: all wall time so far on top of the delay.
+        elapsed.extend(word.delay_ms + (time.perf_counter() - started) * 1000 for word in new)
+        if watch:
+            watch(new, seconds)
+
+    for block in read_audio(recording.path):
+        samples += len(block)
+        record(stream.push(block), len(block) / SAMPLE_RATE)
+    record(stream.finish(), 0)
+    return {
+        "prediction": ("" if stream.by_character else " ").join(words),
+        "delays": [word.delay_ms for word in words],
+        "elapsed": elapsed,
+        "prediction_length": len(words),
+        "reference": recording.reference,
+        "source": [str(recording.path)],
+        "source_length": samples / SAMPLES_PER_MS,
+        "compute_ms": (time.perf_counter() - started) * 1000,
+        **own_fields(stream.settings, stream.chunk_times),
+    }
+
+
+def append_to_log(log: Path, index: int, line: dict[str, Any]) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        file.write(json.dumps({"index": index, **line}) + "\n")

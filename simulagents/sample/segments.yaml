@@ -1,0 +1,5 @@
+- {wav: sample.ogg, offset: 0.000, duration: 3.992}
+- {wav: sample.ogg, offset: 3.992, duration: 3.597}
+- {wav: sample.ogg, offset: 7.589, duration: 4.294}
+- {wav: sample.ogg, offset: 11.883, duration: 5.007}
+- {wav: sample.ogg, offset: 16.890, duration: 3.574}

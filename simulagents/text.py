@@ -1,0 +1,85 @@
+"""From token ids to whole words. Everything else in the engine works on ids."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import regex
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー。，、！？；：]"
+_WORD_BORDER = regex.compile(rf"(?<=\s)|(?=\s)|(?<={_UNSPACED})|(?={_UNSPACED})")
+_CLOSERS = r"""["'”’»)\]」』]*\s*$"""
+_SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
+_CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
+# Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
+_ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
+
+
+class Word(str):
+    """A written word, or a character of an unspaced language."""
+
+    delay_ms: float  # how much audio had been read when it was written
+    spaced: bool  # whether a space belongs before it
+
+    def __new__(cls, text: str, delay_ms: float = 0.0, spaced: bool = True) -> Self:
+        word = super().__new__(cls, text)
+        word.delay_ms, word.spaced = delay_ms, spaced
+        return word
+
+
+def split_words(text: str, delay_ms: float, by_character: bool) -> list[Word]:
+    """The units that latency is counted in."""
+    units = regex.findall(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
+    return [Word(unit, delay_ms, spaced=bool(space) or not by_character) for space, unit in units]
+
+
+def running_text(words: Iterable[Word]) -> str:
+    """Words with the spaces that belong before them, ready to append to earlier text."""
+    return "".join(" " + word if word.spaced else word for word in words)
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    pieces: Sequence[bytes]  # each token's UTF-8 bytes, which need not be whole characters
+    end_tokens: frozenset[int]
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")
+
+    def borders(self, tokens: Sequence[int], by_character: bool) -> list[int]:
+        """The token counts at which `tokens` can be cut without splitting a word or a character.
+
+        The end is among them only if no further token could belong to the last word.
+        """
+        pieces = [self.pieces[token] for token in tokens]
+        found = [0]
+        for index in range(1, len(pieces) + 1):
+            after = b"".join(pieces[index : index + 4])
+            if after and after[0] & 0xC0 == 0x80:  # the rest of a character
+                continue
+            before = b"".join(pieces[max(index - 4, 0) : index]).decode(errors="replace")[-1:]
+            pair = before + after.decode(errors="replace")[:1]
+            if by_character:
+                is_border = bool(_WORD_BORDER.match(pair, len(before))) and (after or before != "\ufffd")
+            else:
+                is_border = pair != pair.strip()
+            if is_border:
+                found.append(index)
+        return found
+
+
+def ends_sentence(text: str, or_clause: bool = False) -> bool:
+    ending = _CLAUSE_END if or_clause else _SENTENCE_END
+    return bool(ending.search(text)) and not _ABBREVIATION.search(text)
+
+
+def is_punctuation(text: str) -> bool:
+    return bool(regex.fullmatch(r"\p{P}+", text))
+
+
+def byte_level_pieces(token_strings: Iterable[str]) -> list[bytes]:
+    """Undo the printable alphabet that byte-level BPE vocabularies are stored in."""
+    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    shifted = [byte for byte in range(256) if byte not in printable]
+    to_latin1 = {256 + rank: byte for rank, byte in enumerate(shifted)}
+    return [string.translate(to_latin1).encode("latin-1") for string in token_strings]

@@ -1,0 +1,38 @@
+"""Tells speech from silence and noise, with Silero VAD."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
+
+_FRAME = 512
+_LEAD_IN = SAMPLE_RATE  # heard again before each piece, since the detector needs a run-up
+# Far below the usual 0.5: a false alarm costs one model pass, a miss costs words.
+_THRESHOLD = 0.2
+
+
+@functools.cache
+def _silero() -> Any:
+    threads = torch.get_num_threads()
+    import silero_vad
+
+    torch.set_num_threads(threads)  # importing silero_vad limits the whole process to one
+    return silero_vad.load_silero_vad(sequence=True)
+
+
+class VoiceDetector:
+    def __init__(self) -> None:
+        self._model = _silero()
+        self._lead_in = NO_SAMPLES
+
+    def __call__(self, samples: Samples) -> NDArray[np.bool_]:
+        """For each of the next samples of a recording, whether it may be speech."""
+        audio = np.concatenate([self._lead_in, samples])
+        self._lead_in = audio[-_LEAD_IN:]
+        # At full scale, a quiet recording is judged like a loud one.
+        probabilities = self._model.audio_forward(audio / max(np.abs(audio).max(), 1e-6))
+        return np.repeat(probabilities > _THRESHOLD, _FRAME)[len(audio) - len(samples) : len(audio)]
