@@ -38,9 +38,15 @@ class History:
     def written_until(self) -> int:
         return max(self.peaks, default=self.start)
 
-    @property
-    def unwritten_speech(self) -> int:
-        return int(self.voiced[self.written_until - self.start :].sum())
+    def speech_after(self, time: int) -> int:
+        return int(self.voiced[time - self.start :].sum())
+
+    def silence_after(self, time: int) -> int:
+        return self.end - time - self.speech_after(time)
+
+    def next_speech(self, time: int) -> int:
+        """`time` itself, unless it lies in a silence that speech follows."""
+        return time + int(self.voiced[time - self.start :].argmax())
 
     def hear(self, audio: Samples, voiced: NDArray[np.bool_]) -> None:
         self.audio = np.concatenate([self.audio, audio])

@@ -20,15 +20,19 @@ from simulagents.languages import UNSPACED
 from simulagents.models.protocols import Decoder, SpeechModel
 from simulagents.options import Options
 from simulagents.policies import POLICIES, Proposal
-from simulagents.text import Word, split_words
+from simulagents.text import Word, ends_sentence, is_punctuation, split_words
 from simulagents.voice import VoiceDetector
 
 _PAUSE = 2 * SAMPLE_RATE  # after this much silence the utterance is over
-_LEAD_IN = SAMPLE_RATE // 2  # kept of a silence, in case a word is just starting
-_STALL = 3 * SAMPLE_RATE  # speech that the model may leave unwritten after ending its text
+_LEAD_IN = SAMPLE_RATE  # kept of a silence, in case a word is just starting
+_STALL = 2 * SAMPLE_RATE  # speech that the model may leave unwritten after ending its text
 _LANGUAGE_CONFIDENCE = 0.9
 _LANGUAGE_SPEECH = (SAMPLE_RATE * 3 // 2, 8 * SAMPLE_RATE)  # least and most speech heard before deciding
 _FLUSH_ROUNDS = 8
+_MARK = 200
+_BREATH = 150*16
+_CLAUSES=None
+_SNAP=1
 
 
 class Stream:
@@ -42,7 +46,7 @@ class Stream:
         self.options = model.prepare(options.with_defaults(model=model.name, skip_silence=not options.exact))
         self.history = History()
         self.chunk_times: list[tuple[float, float]] = []  # when each chunk ended, and what it cost, in ms
-        self._voice = VoiceDetector() if self.options.skip_silence else None
+        self._voice = VoiceDetector()
         self._chunk = self.options.chunk_ms * SAMPLES_PER_MS
         self._max_audio = (self.options.max_audio_ms or 0) * SAMPLES_PER_MS
         # What may stay after a step, so that the next chunk fits.
@@ -96,7 +100,7 @@ class Stream:
         while True:  # more than once only for a chunk that the window can't hold
             piece, chunk = np.split(chunk, [self._max_audio - len(self.history.audio)])
             if len(piece):
-                self.history.hear(piece, self._voice(piece) if self._voice else np.ones(len(piece), bool))
+                self.history.hear(piece, self._voice(piece))
             tokens += self._step(last and not len(chunk))
             if not len(chunk):
                 break
@@ -105,18 +109,20 @@ class Stream:
 
     def _step(self, last: bool) -> list[int]:
         history = self.history
-        paused = history.end - history.speech_end >= _PAUSE
+        skips = bool(self.options.skip_silence)
+        paused = skips and history.end - history.speech_end >= _PAUSE
         written = []
-        if history.voiced.any() or history.tokens:
+        if history.tokens or (history.voiced.any() if skips else len(history.audio)):
             if not self._knows_language(must_decide=last or paused or len(history.audio) > self._max_kept):
                 return []
-            if not (last or paused):
-                return self._advance(flush=False)[0]
+            flush = last or paused
             for _ in range(_FLUSH_ROUNDS):
-                tokens, done = self._advance(flush=True)
+                tokens, again = self._advance(flush)
                 written += tokens
-                if done:
+                if not again:
                     break
+            if not flush:
+                return written
         self._drop(len(history.tokens), max(history.end - _LEAD_IN, history.start))
         history.draft = []
         return written
@@ -125,7 +131,7 @@ class Stream:
         if self.options.source_lang is not None:
             return True
         least, most = _LANGUAGE_SPEECH
-        speech = self.history.unwritten_speech
+        speech = self.history.speech_after(self.history.start)
         if speech < least and not must_decide:
             return False
         language, probability = self.model.detect_language(self.history.audio, self.options)
@@ -146,10 +152,18 @@ class Stream:
         known = len(history.tokens)
 
         def times(hypothesis: Hypothesis) -> list[int]:
-            return (history.start + decoder.starts[hypothesis.peaks]).tolist()
+            peaks = (history.start + decoder.starts[hypothesis.peaks]).tolist()
+            for index, token in enumerate(history.tokens[:known] + hypothesis.tokens):
+                if _MARK is not None and index and is_punctuation(self.model.vocabulary.text([token])):
+                    peaks[index] = min(peaks[index - 1] + _MARK * 16, history.end - 1)
+            return peaks
 
         def allowed(hypothesis: Hypothesis) -> int:
-            return POLICIES[str(options.policy)](Proposal(hypothesis.tokens, times(hypothesis)[known:], horizon))
+            peaks = times(hypothesis)[known:]
+            if _SNAP:
+                marks = [is_punctuation(self.model.vocabulary.text([t])) for t in hypothesis.tokens]
+                peaks = [p if m else history.next_speech(p) for p, m in zip(peaks, marks)]
+            return POLICIES[str(options.policy)](Proposal(hypothesis.tokens, peaks, horizon))
 
         unlimited = flush or crowded
         hypothesis = self._search(decoder, unlimited, lambda h: not unlimited and allowed(h) < len(h.tokens))
@@ -158,9 +172,15 @@ class Stream:
         if crowded:
             middle = history.end - self._max_kept // 2
             count = max(count, sum(peak < middle for peak in peaks[known:]))
+        reached = max(peaks, default=history.start)
+        ended = hypothesis.ending == "end"
+        stalled = ended and known > 0 and history.speech_after(reached) > _STALL
+        if ended and not (flush or stalled or history.silence_after(reached) >= _BREATH):
+            if ends_sentence(self.model.vocabulary.text(hypothesis.tokens)):
+                hypothesis = dataclasses.replace(hypothesis, ending="withheld")
         written = self._commit(hypothesis, count, peaks)
-        stuck = self._prune(hypothesis.ending, peaks[len(history.tokens) :], had_prefix=known > 0)
-        return written, hypothesis.ending in ("end", "loop") and not (stuck and history.voiced.any())
+        self._prune(hypothesis.ending, peaks[len(history.tokens) :], stalled)
+        return written, stalled or (flush and hypothesis.ending == "budget")
 
     def _search(self, decoder: Decoder, unlimited: bool, withholds: Callable[[Hypothesis], bool]) -> Hypothesis:
         history, options = self.history, self.options
@@ -186,20 +206,18 @@ class Stream:
         history.tokens, history.peaks, history.draft = tokens[:end], peaks[:end], tokens[end:]
         return tokens[first:end]
 
-    def _prune(self, ending: Ending | None, withheld_peaks: list[int], had_prefix: bool) -> bool:
+    def _prune(self, ending: Ending | None, withheld_peaks: list[int], stalled: bool) -> None:
         """Shorten the window. Returns whether the model was stuck and now starts afresh."""
         history, options, vocabulary = self.history, self.options, self.model.vocabulary
         borders = sorted({*vocabulary.borders(history.tokens, self.by_character), len(history.tokens)})
         words = [vocabulary.text(history.tokens[start:end]) for start, end in pairwise(borders)]
-        transcribes = options.source_lang == options.target_lang
+        transcribes = options.source_lang == options.target_lang if _CLAUSES is None else _CLAUSES
         wanted = borders[words_to_drop(words, str(options.text_history), options.history_length or 0, transcribes)]
-        stalled = ending == "end" and not history.draft and had_prefix and history.unwritten_speech > _STALL
         if stalled or ending == "loop":
             wanted = len(history.tokens)
         self._drop(*history.capped_cut(wanted, borders, withheld_peaks, self._max_kept, options.max_history_tokens))
         if ending == "loop":
             history.context = []
-        return stalled or ending == "loop"
 
     def _drop(self, tokens: int, until: int) -> None:
         self.history.drop(tokens, until, self.options.context_tokens or 0)

@@ -11,8 +11,9 @@ from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 
 _FRAME = 512
 _LEAD_IN = SAMPLE_RATE  # heard again before each piece, since the detector needs a run-up
-# Far below the usual 0.5: a false alarm costs one model pass, a miss costs words.
-_THRESHOLD = 0.2
+_PEAK = 0.3  # every piece is scaled to this, so that a quiet recording is judged like a loud one
+# Speech is a run of likely frames with a few certain ones among them. A slammed door has only the former.
+_LIKELY, _CERTAIN, _CERTAIN_FRAMES = 0.2, 0.5, 2
 
 
 @functools.cache
@@ -33,6 +34,8 @@ class VoiceDetector:
         """For each of the next samples of a recording, whether it may be speech."""
         audio = np.concatenate([self._lead_in, samples])
         self._lead_in = audio[-_LEAD_IN:]
-        # At full scale, a quiet recording is judged like a loud one.
-        probabilities = self._model.audio_forward(audio / max(np.abs(audio).max(), 1e-6))
-        return np.repeat(probabilities > _THRESHOLD, _FRAME)[len(audio) - len(samples) : len(audio)]
+        probabilities = self._model.audio_forward(audio * (_PEAK / max(np.abs(audio).max(), 1e-6)))
+        likely = probabilities > _LIKELY
+        runs = np.cumsum(~likely)
+        speech = likely & (np.bincount(runs, probabilities > _CERTAIN)[runs] >= _CERTAIN_FRAMES)
+        return np.repeat(speech, _FRAME)[len(audio) - len(samples) : len(audio)]

@@ -14,7 +14,7 @@ from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
 from simulagents.languages import language_code, language_name
 from simulagents.models import tap
-from simulagents.models.hardware import DTYPES, choose_hardware
+from simulagents.models.hardware import DTYPES, choose_hardware, freeze_for_inference
 from simulagents.models.whisper_network import SAMPLES_PER_FRAME, Network, WhisperDecoder, encode
 from simulagents.options import Options
 from simulagents.text import Vocabulary, byte_level_pieces
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _SHARED_DEFAULTS = {"policy": "streamatt", "text_history": "punctuation"}
 _TRANSCRIPTION_DEFAULTS = {"cutoff_ms": 500, "history_length": 8, "context_tokens": 64}
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 1000, "history_length": 8, "context_tokens": 64}
-_PADDING_STRIDE = 16
+_PADDING_STRIDE = 8
 _ENGLISH_ONLY_VOCABULARY = 51864
 
 
@@ -97,16 +97,17 @@ class Whisper:
         key = (options.device, options.precision)
         with self._loading:
             if key not in self._loaded:
-                self._loaded[key] = self._load(options.device, DTYPES[str(options.precision)])
+                self._loaded[key] = self._load(options)
         return self._loaded[key]
 
-    def _load(self, device: str, dtype: torch.dtype) -> _Weights:
+    def _load(self, options: Options) -> _Weights:
+        device, dtype = options.device, DTYPES[str(options.precision)]
         network, report = Network.from_pretrained(
             self.name, dtype=dtype, attn_implementation=tap.IMPLEMENTATION, output_loading_info=True
         )
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
-        network = network.requires_grad_(False).to(device)
+        freeze_for_inference(network, options)
         pairs = torch.tensor(self._alignment_heads(network.generation_config), device=device)
         heads = {
             layer.encoder_attn: pairs[pairs[:, 0] == index, 1]

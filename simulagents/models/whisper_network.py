@@ -14,10 +14,13 @@ from simulagents.models.tap import AttentionTap
 
 SAMPLES_PER_FRAME = 320
 # Padding frames that are never thinned: the model finds the end of speech and of its input there.
-_FRAMES_AFTER_AUDIO = 25
+_FRAMES_AFTER_AUDIO = 16
 _FRAMES_AT_END = 8
 # Enough frames of zeros for the last two to be out of reach of the audio, through STFT and convolutions.
 _SETTLING_FRAMES = 6
+# Kernels are compiled for each new shape, which costs more than a few extra frames.
+_FRAME_STEP = 32
+_FOLD = 0
 
 
 def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -35,7 +38,7 @@ def encode(
     """Encoder states, and the attention bias that lets a kept padding frame count for those it replaces."""
     encoder = network.model.encoder
     total = network.config.max_source_positions
-    real = math.ceil(len(audio) / SAMPLES_PER_FRAME)
+    real = math.ceil(len(audio) / SAMPLES_PER_FRAME / _FRAME_STEP) * _FRAME_STEP
     frames, counts = (tensor.to(network.device) for tensor in thinned_frames(real, total, padding_stride))
     bias = counts.log().to(network.dtype).view(1, 1, 1, -1) if len(frames) < total else None
 
@@ -86,6 +89,11 @@ class WhisperDecoder:
         logits = self._network.proj_out(decoder.layer_norm(hidden[:, -predictions:])).float() + self._banned
         if (first := len(self.prompt) - 1 - (end - predictions)) in range(predictions):
             logits[:, first, self._banned_first] = -math.inf
+        if _FOLD:
+            rows = tap.rows(); n = len(self.starts)
+            rest = rows[..., n - 1 :].amax(-1) if _FOLD == 1 else rows[..., n - 1 : n + 16].amax(-1)
+            rows[..., n - 1] = rest
+            return logits, rows[..., :n]
         return logits, tap.rows()[..., : len(self.starts)]
 
     def rewind(self, count: int) -> None:

@@ -1,0 +1,49 @@
+"""The offline baseline of benchmark.py: transformers' greedy `generate` on each reference segment, in fp32."""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+from transformers import AutoProcessor, WhisperForConditionalGeneration
+
+from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
+from simulagents.evaluation.testsets import match_talks, read_segmentation
+from simulagents.runner import append_to_log
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="+")
+    for flag in ("--model", "--source-lang", "--test-set", "--log"):
+        parser.add_argument(flag, required=True)
+    args = parser.parse_args()
+    talks = read_segmentation(Path(args.test_set, "segments.yaml"), Path(args.test_set, "references.txt")) or {}
+    processor = AutoProcessor.from_pretrained(args.model)
+    model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype="float32")
+    task = "transcribe" if args.source_lang == "en" else "translate"
+
+    names = match_talks(args.files, talks, "the list", complete=False)
+    for index, (file, name) in enumerate(zip(args.files, names, strict=True)):
+        started = time.perf_counter()
+        audio = np.concatenate(list(read_audio(file)))
+        words, delays = [], []
+        for segment in talks[name]:
+            end_ms = segment.offset_ms + segment.duration_ms
+            clip = audio[round(segment.offset_ms * SAMPLES_PER_MS) : round(end_ms * SAMPLES_PER_MS)]
+            features = processor(clip, sampling_rate=SAMPLE_RATE, return_tensors="pt").input_features
+            (tokens,) = model.generate(features, language=args.source_lang, task=task)
+            words += processor.decode(tokens, skip_special_tokens=True).split()
+            delays += [end_ms] * (len(words) - len(delays))
+        line = {
+            "source": [file],
+            "prediction": " ".join(words),
+            "delays": delays,
+            "source_length": len(audio) / SAMPLES_PER_MS,
+            "compute_ms": (time.perf_counter() - started) * 1000,
+        }
+        append_to_log(Path(args.log), index, line)
+
+
+if __name__ == "__main__":
+    main()
