@@ -80,7 +80,7 @@ def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -
 
 
 def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
-    """The best hypothesis by mean log-probability, once `width` have stopped for whatever reason."""
+    """The best hypothesis by mean log-probability, once `width` have stopped and no running one beats them."""
     logits, peaks, root = _prefill(decoder, search, ())
     beams, scores = [root], [0.0]
     stopped: list[tuple[float, Hypothesis]] = []
@@ -96,8 +96,9 @@ def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
                 survivors.append((child, score, parent))
             elif rank < width:
                 stopped.append((score / length, child))
-        if len(stopped) >= width or not survivors:
-            return max(stopped, key=lambda scored: scored[0])[1]
+        stopped = sorted(stopped, key=lambda scored: -scored[0])[:width]
+        if not survivors or (len(stopped) == width and stopped[-1][0] >= survivors[0][1] / length):
+            return stopped[0][1]
         beams, scores, parents = map(list, zip(*survivors[:width], strict=True))
         decoder.select(parents)
         logits, rows = _feed(decoder, [beam.tokens[-1:] for beam in beams], 1)

@@ -12,6 +12,7 @@ from simulagents.text import ends_sentence
 
 _ENERGY_FRAME = SAMPLE_RATE // 100
 _QUIET_FRAMES = 4
+_LONGEST_TAIL = SAMPLE_RATE
 
 
 @dataclass
@@ -34,15 +35,8 @@ class History:
     def speech_end(self) -> int:
         return self.end - int(self.voiced[::-1].argmax()) if self.voiced.any() else self.start
 
-    @property
-    def written_until(self) -> int:
-        return max(self.peaks, default=self.start)
-
     def speech_after(self, time: int) -> int:
         return int(self.voiced[time - self.start :].sum())
-
-    def silence_after(self, time: int) -> int:
-        return self.end - time - self.speech_after(time)
 
     def next_speech(self, time: int) -> int:
         """`time` itself, unless it lies in a silence that speech follows."""
@@ -60,25 +54,33 @@ class History:
         self.audio, self.voiced = self.audio[until - self.start :], self.voiced[until - self.start :]
         self.start = until
 
+    def drop_all_text(self, until: int, context_tokens: int) -> None:
+        self.drop(len(self.tokens), until, context_tokens)
+        self.draft = []
+
     def audio_cut(self, tokens: int, withheld_peaks: Sequence[int]) -> int:
         """Where the audio of the first `tokens` ends and that of the rest begins."""
         if tokens == 0:
             return self.start
         dropped, kept = self.peaks[:tokens], [*self.peaks[tokens:], *withheld_peaks]
-        earliest, latest = separating_gap(dropped, kept or [dropped[-1] + SAMPLE_RATE // 2])
-        first, last = max(earliest - self.start, 0), min(latest, self.end) - self.start
-        return self.start + first + quietest_point(self.audio[first:last])
+        if not kept:
+            # The tail of the last word must go too: left alone in a window, it makes a model invent text.
+            tail = self.voiced[max(dropped) - self.start :][:_LONGEST_TAIL]
+            if not tail.all():
+                return max(dropped) + int(tail.argmin())
+        earliest, latest = separating_gap(dropped, kept or [max(dropped) + _LONGEST_TAIL // 2])
+        return earliest + quietest_point(self.audio[earliest - self.start : latest - self.start])
 
     def capped_cut(
-        self, wanted: int, borders: Sequence[int], withheld_peaks: Sequence[int], max_samples: int, max_tokens: int
+        self, cuts: Sequence[int], withheld_peaks: Sequence[int], max_samples: int, max_tokens: int
     ) -> tuple[int, int]:
-        """The first cut, from `wanted` tokens on, that leaves a window within both caps."""
-        for border in borders:
-            if border >= max(wanted, len(self.tokens) - max_tokens):
-                until = self.audio_cut(border, withheld_peaks)
+        """The first of `cuts`, in tokens, that leaves a window within both caps, and its place in the audio."""
+        for cut in cuts:
+            if len(self.tokens) - cut <= max_tokens:
+                until = self.audio_cut(cut, withheld_peaks)
                 if self.end - until <= max_samples:
-                    return border, until
-        return len(self.tokens), max(self.end - max_samples, self.audio_cut(len(self.tokens), withheld_peaks))
+                    return cut, until
+        return len(self.tokens), self.end - max_samples
 
 
 def words_to_drop(words: Sequence[str], text_history: str, length: int, at_clauses: bool) -> int:

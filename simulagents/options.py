@@ -36,7 +36,7 @@ class Options:
     context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
     max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
     max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
-    max_new_tokens: int = _option(int, "tokens decoded per chunk, or per second of a longer one", 32, least=2)
+    max_new_tokens: int = _option(int, "tokens decoded per chunk, or per second of a longer one", 32, least=8)
     beams: int = _option(int, "beam width; 1 is greedy search", 1, least=1)
     device: str = _option(str, "auto, cpu, cuda or cuda:N", "auto")
     precision: str | None = _option(

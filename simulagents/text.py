@@ -46,10 +46,10 @@ class Vocabulary:
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")
 
-    def borders(self, tokens: Sequence[int], by_character: bool) -> list[int]:
+    def borders(self, tokens: Sequence[int], ended: bool = False) -> list[int]:
         """The token counts at which `tokens` can be cut without splitting a word or a character.
 
-        The end is among them only if no further token could belong to the last word.
+        The end is among them only if the text has `ended`, or no further token could belong to the last word.
         """
         pieces = [self.pieces[token] for token in tokens]
         found = [0]
@@ -59,11 +59,7 @@ class Vocabulary:
                 continue
             before = b"".join(pieces[max(index - 4, 0) : index]).decode(errors="replace")[-1:]
             pair = before + after.decode(errors="replace")[:1]
-            if by_character:
-                is_border = bool(_WORD_BORDER.match(pair, len(before))) and (after or before != "\ufffd")
-            else:
-                is_border = pair != pair.strip()
-            if is_border:
+            if _WORD_BORDER.match(pair, len(before)) or (ended and not after and before != "\ufffd"):
                 found.append(index)
         return found
 

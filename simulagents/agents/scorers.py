@@ -29,9 +29,8 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def default_metrics() -> dict[str, list[str]]:
-    if not has_mweralign():
-        return {"quality_metrics": list(QUALITY.values()), "latency_metrics": ["LongYAAL", "LongLAAL"]}
-    return {"quality_metrics": list(QUALITY.values()), "latency_metrics": ["LongYAAL", "LongLAAL", "StreamLAAL"]}
+    latency = ["LongYAAL", "LongLAAL", *(["StreamLAAL"] if has_mweralign() else [])]
+    return {"quality_metrics": list(QUALITY.values()), "latency_metrics": latency}
 
 
 class _Evaluation:

@@ -1,11 +1,12 @@
 """Source lists, references and segmentations, as people save them."""
 
 import math
+import operator
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -100,6 +101,8 @@ def read_segmentation(segments: Path | None, references: Path | None) -> Segment
         where = f"segment {number} of {segments}"
         if not isinstance(entry, dict) or not isinstance(entry.get("wav"), str):
             raise InputError(f"{where} has no wav")
+        if any(key.isdigit() for key in entry):  # YAML reads "offset: 1,5" as an offset of 1 and a key 5
+            raise InputError(f"{where} has a decimal comma; write 1.5, not 1,5")
         talks[entry["wav"]].append(Segment(_ms(entry, "offset", where), _ms(entry, "duration", where), line))
     return {name: sorted(talk, key=lambda segment: segment.offset_ms) for name, talk in talks.items()}
 
@@ -125,7 +128,7 @@ def match_talks(sources: Sequence[str], talks: Iterable[str], origin: str, compl
     for source in sources:
         path = _parse(source)
         candidates = by_name[path.name] or by_name[path.stem]
-        shared = {talk: len(commonprefix([_folders(path), _folders(parsed[talk])])) for talk in candidates}
+        shared = {talk: _shared_folders(path, parsed[talk]) for talk in candidates}
         best = [talk for talk in candidates if shared[talk] == max(shared.values())]
         if len(best) != 1:
             raise InputError(f"{source} in {origin} matches {len(best) or 'no'} talks of the segmentation")
@@ -142,5 +145,6 @@ def _parse(name: str) -> PureWindowsPath:
     return PureWindowsPath(unicodedata.normalize("NFC", name))
 
 
-def _folders(path: PureWindowsPath) -> tuple[str, ...]:
-    return path.parent.parts[::-1]
+def _shared_folders(one: PureWindowsPath, other: PureWindowsPath) -> int:
+    """Counted from the file upwards."""
+    return sum(takewhile(bool, map(operator.eq, reversed(one.parent.parts), reversed(other.parent.parts))))

@@ -5,10 +5,12 @@ import math
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from transformers import AutoTokenizer, GenerationConfig, WhisperConfig, WhisperFeatureExtractor
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
+from transformers.utils import cached_file
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
@@ -21,9 +23,9 @@ from simulagents.text import Vocabulary, byte_level_pieces
 
 logger = logging.getLogger(__name__)
 
-_SHARED_DEFAULTS = {"policy": "streamatt", "text_history": "punctuation"}
-_TRANSCRIPTION_DEFAULTS = {"cutoff_ms": 500, "history_length": 8, "context_tokens": 64}
-_TRANSLATION_DEFAULTS = {"cutoff_ms": 1000, "history_length": 8, "context_tokens": 64}
+_SHARED_DEFAULTS = {"policy": "streamatt", "text_history": "punctuation", "context_tokens": 0}
+_TRANSCRIPTION_DEFAULTS = {"cutoff_ms": 440, "history_length": 16}
+_TRANSLATION_DEFAULTS = {"cutoff_ms": 1000, "history_length": 16}
 _PADDING_STRIDE = 8
 _ENGLISH_ONLY_VOCABULARY = 51864
 
@@ -39,7 +41,7 @@ class Whisper:
     def __init__(self, name: str) -> None:
         self.name = name
         self._config = WhisperConfig.from_pretrained(name)
-        self.revision: str | None = getattr(self._config, "_commit_hash", None)
+        self.revision = None if Path(name).is_dir() else Path(str(cached_file(name, "config.json"))).parent.name
         self._extractor = WhisperFeatureExtractor(feature_size=self._config.num_mel_bins)
         self._ids: dict[str, int] = AutoTokenizer.from_pretrained(name).get_vocab()
         if "<|startoftranscript|>" not in self._ids:
@@ -149,6 +151,4 @@ class Whisper:
         prompt.append(self._ids["<|notimestamps|>"])
         encoded = encode(weights.network, self._extractor, audio, options.padding_stride or 1)
         banned_first = weights.network.generation_config.begin_suppress_tokens or []
-        return WhisperDecoder(
-            weights.network, encoded, len(audio), prompt, weights.heads, weights.banned, banned_first
-        )
+        return WhisperDecoder(weights.network, encoded, len(audio), prompt, weights.heads, weights.banned, banned_first)

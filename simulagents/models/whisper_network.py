@@ -20,7 +20,6 @@ _FRAMES_AT_END = 8
 _SETTLING_FRAMES = 6
 # Kernels are compiled for each new shape, which costs more than a few extra frames.
 _FRAME_STEP = 32
-_FOLD = 0
 
 
 def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -89,11 +88,6 @@ class WhisperDecoder:
         logits = self._network.proj_out(decoder.layer_norm(hidden[:, -predictions:])).float() + self._banned
         if (first := len(self.prompt) - 1 - (end - predictions)) in range(predictions):
             logits[:, first, self._banned_first] = -math.inf
-        if _FOLD:
-            rows = tap.rows(); n = len(self.starts)
-            rest = rows[..., n - 1 :].amax(-1) if _FOLD == 1 else rows[..., n - 1 : n + 16].amax(-1)
-            rows[..., n - 1] = rest
-            return logits, rows[..., :n]
         return logits, tap.rows()[..., : len(self.starts)]
 
     def rewind(self, count: int) -> None:

@@ -1,0 +1,125 @@
+"""One decision on one window: decode, ask the policy, commit whole words, prune."""
+
+import math
+from itertools import pairwise
+from typing import Literal
+
+from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
+from simulagents.decoding import Hypothesis, Search, beam_search, greedy_search
+from simulagents.history import History, words_to_drop
+from simulagents.models.protocols import SpeechModel
+from simulagents.options import Options
+from simulagents.policies import POLICIES, Proposal
+from simulagents.text import ends_sentence, is_punctuation
+
+# "open": the model has more to say. "ended": it has not. "again": it needs another step on the pruned window.
+Outcome = Literal["open", "ended", "again"]
+
+_MARK_AFTER_WORD = 200 * SAMPLES_PER_MS
+_SHORTEST_PAUSE = 150 * SAMPLES_PER_MS
+_STALL = 3 * SAMPLE_RATE  # a model that ends its text with this much speech left has stopped listening
+_SKIPPED_AFTER_LOOP = SAMPLE_RATE
+_DASHES = ("-", "--", "–", "—")
+
+
+class Step:
+    """`max_kept` is the audio that may stay afterwards. With `flush`, no more is coming and nothing is withheld."""
+
+    def __init__(self, model: SpeechModel, history: History, options: Options, max_kept: int, flush: bool) -> None:
+        self._history, self._options, self._vocabulary = history, options, model.vocabulary
+        self._max_kept, self._flush = max_kept, flush
+        self._decoder = model.open(history.audio, history.context, options)
+        self._prefix = history.tokens
+        self._horizon = history.end - (options.cutoff_ms or 0) * SAMPLES_PER_MS
+        if options.cutoff_frames:
+            self._horizon = history.start + int(self._decoder.starts[-options.cutoff_frames :][0])
+        # Audio is about to leave the window unwritten, so the policy can wait no longer.
+        self._crowded = history.end - max(history.peaks, default=history.start) > max_kept
+
+    def run(self) -> tuple[list[int], Outcome]:
+        """Updates the history, and returns the tokens to write."""
+        history = self._history
+        hypothesis = self._search()
+        peaks = self._peak_times(hypothesis)
+        reached = max(peaks, default=history.start)
+        speech_left = history.speech_after(reached)
+        looped = hypothesis.ending == "loop"
+        ended = hypothesis.ending == "end"
+        stalled = ended and bool(self._prefix) and speech_left > _STALL
+        if ended and not (self._flush or stalled) and ends_sentence(self._vocabulary.text(hypothesis.tokens)):
+            # Models put a full stop wherever the audio is cut off. Only a pause makes it believable.
+            ended = history.end - reached - speech_left >= _SHORTEST_PAUSE
+
+        count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
+        if self._crowded:
+            middle = history.end - self._max_kept // 2
+            count = max(count, sum(peak < middle for peak in peaks[len(self._prefix) :]))
+        written = self._commit(hypothesis.tokens, peaks, count, last_word_is_whole=ended or looped)
+        stalled = stalled and not history.draft
+        self._prune(peaks[len(history.tokens) :], afresh=stalled or looped)
+        if looped:  # the same audio and context would give the same loop
+            history.drop_all_text(min(history.start + _SKIPPED_AFTER_LOOP, history.end), context_tokens=0)
+
+        unfinished = hypothesis.ending == "budget" or (looped and history.speech_after(history.start) > _STALL)
+        if stalled or (self._flush and unfinished):
+            return written, "again"
+        return written, "ended" if ended and not history.draft else "open"
+
+    def _search(self) -> Hypothesis:
+        options = self._options
+        to_the_end = self._flush or self._crowded
+        budget = self._decoder.capacity - len(self._prefix)
+        if not to_the_end:
+            budget = min(budget, options.max_new_tokens * math.ceil(options.chunk_ms / 1000))
+
+        def withholds(hypothesis: Hypothesis) -> bool:
+            return not to_the_end and self._allowed(hypothesis) < len(hypothesis.tokens)
+
+        search = Search(self._prefix, self._vocabulary.end_tokens, budget, withholds)
+        if options.beams > 1:
+            return beam_search(self._decoder, search, options.beams)
+        return greedy_search(self._decoder, search, self._history.draft)
+
+    def _is_mark(self, token: int) -> bool:
+        return is_punctuation(self._vocabulary.text([token]))
+
+    def _peak_times(self, hypothesis: Hypothesis) -> list[int]:
+        """For the prefix and the new tokens, in samples since the start of the recording."""
+        peaks = (self._history.start + self._decoder.starts[hypothesis.peaks]).tolist()
+        # Punctuation is not spoken, and attends to whatever comes next. That would hold its word through a pause.
+        for index, token in enumerate([*self._prefix, *hypothesis.tokens]):
+            if index and self._is_mark(token):
+                peaks[index] = min(peaks[index - 1] + _MARK_AFTER_WORD, self._history.end - 1)
+        return peaks
+
+    def _allowed(self, hypothesis: Hypothesis) -> int:
+        # A word that attends to a silence is a guess at the speech after it, and has to wait for that.
+        peaks = [
+            peak if self._is_mark(token) else self._history.next_speech(peak)
+            for token, peak in zip(hypothesis.tokens, self._peak_times(hypothesis)[len(self._prefix) :], strict=True)
+        ]
+        return POLICIES[str(self._options.policy)](Proposal(hypothesis.tokens, peaks, self._horizon))
+
+    def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> list[int]:
+        """Move the whole words among the first `count` new tokens into the history, and return them."""
+        history, known = self._history, len(self._prefix)
+        tokens = self._prefix + new
+        borders = self._vocabulary.borders(tokens, ended=last_word_is_whole)
+        end = max(known, *(border for border in borders if border <= known + count))
+        # The model may add to a word that is already out. It remembers that, but half a word is never written.
+        first = min((border for border in borders if border >= known), default=end)
+        if first > known and self._vocabulary.text(new[:1]) in _DASHES:  # what follows is a word of its own
+            first = known + 1
+        history.tokens, history.peaks, history.draft = tokens[:end], peaks[:end], tokens[end:]
+        return tokens[first:end]
+
+    def _prune(self, withheld_peaks: list[int], afresh: bool) -> None:
+        history, options = self._history, self._options
+        borders = sorted({*self._vocabulary.borders(history.tokens), len(history.tokens)})
+        words = [self._vocabulary.text(history.tokens[start:end]) for start, end in pairwise(borders)]
+        # A transcript follows the order of the speech, so it can also be cut at a comma.
+        at_clauses = options.source_lang == options.target_lang
+        dropped = words_to_drop(words, str(options.text_history), options.history_length or 0, at_clauses)
+        cuts = borders[-1:] if afresh else borders[dropped:]
+        tokens, until = history.capped_cut(cuts, withheld_peaks, self._max_kept, options.max_history_tokens)
+        history.drop(tokens, until, options.context_tokens or 0)

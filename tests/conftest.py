@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import simulagents
+from simulagents.cli.demo import SAMPLE
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the recordings in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    return simulagents.load_model("openai/whisper-tiny")
+
+
+@pytest.fixture(scope="session")
+def sample():
+    """The bundled 20 s of Spanish."""
+    return np.concatenate(list(simulagents.read_audio(SAMPLE / "sample.ogg")))

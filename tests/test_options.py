@@ -1,0 +1,52 @@
+import dataclasses
+from argparse import ArgumentParser
+from pathlib import Path
+
+import pytest
+
+from simulagents import InputError, Options
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        *[(name, "de") for name in ("de", "DE", "deu", "ger", "de-DE", "de_DE", "German", "Deutsch")],
+        *[(name, "zh") for name in ("zh-CN", "cmn", "Chinese", "Mandarin")],
+        *[("jw", "jv"), ("Tagalog", "tl"), ("nb", "no"), ("Thai", "th"), ("Lao", "lo"), ("iw", "he"), ("yue", "yue")],
+    ],
+)
+def test_languages_as_people_write_them(name, code):
+    assert Options(source_lang=name).source_lang == code
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"cutof_ms": 1}, "nearest is cutoff_ms"),
+        ({"source_lang": "xx"}, "unknown language"),
+        ({"source_lang": ""}, "unknown language"),
+        ({"beams": 0}, "at least 1"),
+        ({"cutoff_ms": -1}, "at least 0"),
+        ({"chunk_ms": "1000"}, "type int"),
+        ({"text_history": "all"}, "one of punctuation"),
+        ({"cutoff_ms": 1, "cutoff_frames": 1}, "not both"),
+        ({"exact": True, "padding_stride": 8}, "exact turns off"),
+    ],
+)
+def test_bad_options_are_refused(values, message):
+    with pytest.raises(InputError, match=message):
+        Options(**values)
+
+
+def test_flags_give_the_same_options_as_fields():
+    parser = ArgumentParser()
+    Options.add_flags(parser)
+    assert Options.from_flags(parser.parse_args([])) == Options()
+    flags = ["--cutoff-frames", "0", "--no-skip-silence", "--exact", "--source-lang", "French"]
+    expected = Options(cutoff_frames=0, skip_silence=False, exact=True, source_lang="fr")
+    assert Options.from_flags(parser.parse_args(flags)) == expected
+
+
+def test_every_option_is_documented():
+    page = (Path(__file__).parents[1] / "docs" / "options.md").read_text(encoding="utf-8")
+    assert [option.name for option in dataclasses.fields(Options) if f"| `{option.name}` |" not in page] == []

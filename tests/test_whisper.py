@@ -1,0 +1,268 @@
+"""Real whisper-tiny, against transformers' own computation."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from rapidfuzz.distance import Levenshtein
+from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
+
+from simulagents import InputError, Options, Stream, load_model, read_audio
+from simulagents.decoding import Search, beam_search, greedy_search
+from simulagents.models.whisper_network import thinned_frames
+
+TINY = "openai/whisper-tiny"
+RATE = 16_000
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.inference_mode():
+        yield
+
+
+@pytest.fixture(scope="module")
+def processor():
+    return AutoProcessor.from_pretrained(TINY)
+
+
+@pytest.fixture(scope="module")
+def eager():
+    return WhisperForConditionalGeneration.from_pretrained(TINY, attn_implementation="eager")
+
+
+def features(processor, audio):
+    return processor(audio, sampling_rate=RATE, return_tensors="pt").input_features
+
+
+def exact(model, target="es"):
+    return model.prepare(Options(source_lang="es", target_lang=target, exact=True, device="cpu"))
+
+
+def whole_search(model, prefix=()):
+    return Search(prefix, model.vocabulary.end_tokens, 200, lambda _: False)
+
+
+def transcribe(model, audio, **options):
+    stream = Stream(model, Options(**options))
+    return stream.push(audio) + stream.finish()
+
+
+def timed(words):
+    return [(word, word.delay_ms) for word in words]
+
+
+def difference(words, others):
+    bare = [[word.lower().strip(".,¿?") for word in text] for text in (words, others)]
+    return Levenshtein.normalized_distance(*bare)
+
+
+@pytest.mark.parametrize(("target", "task"), [("es", "transcribe"), ("en", "translate")])
+def test_exact_tokens_and_words_equal_generate(tiny, eager, processor, sample, target, task):
+    (expected,) = eager.generate(features(processor, sample), language="es", task=task).tolist()
+    assert greedy_search(tiny.open(sample, [], exact(tiny, target)), whole_search(tiny)).tokens == expected
+    words = transcribe(tiny, sample, source_lang="es", target_lang=target, exact=True, chunk_ms=30_000, device="cpu")
+    assert words == processor.decode(expected).split()
+
+
+def test_exact_words_equal_generate_on_human_speech(tiny, eager, processor, shared_data):
+    for path in sorted((shared_data / "clips-en" / "audio").iterdir())[::20]:
+        audio = np.concatenate(list(read_audio(path)))
+        (expected,) = eager.generate(features(processor, audio), language="en", task="transcribe")
+        words = transcribe(tiny, audio, source_lang="en", exact=True, cutoff_ms=10**6, chunk_ms=5000, device="cpu")
+        assert words == processor.decode(expected).split()
+
+
+def test_beam_search_equals_generate(tiny, eager, processor, sample):
+    audio = sample[: 12 * RATE]
+    settings = {"language": "es", "task": "translate"}
+    (expected,) = eager.generate(features(processor, audio), num_beams=4, **settings).tolist()
+    assert beam_search(tiny.open(audio, [], exact(tiny, "en")), whole_search(tiny), 4).tokens == expected
+
+
+@pytest.mark.parametrize("samples", [100, 3 * RATE + 77, 640 * 16, 30 * RATE - 700, 30 * RATE])
+def test_rows_and_logits_equal_eager_attention_however_the_tokens_are_fed(tiny, eager, processor, sample, samples):
+    audio = np.resize(sample[RATE // 2 :], samples)
+    text = processor.tokenizer.encode(" Buenos días a todos, y muchas gracias", add_special_tokens=False)
+    decoder = tiny.open(audio, text[:3], exact(tiny))
+    tokens = torch.tensor([decoder.prompt + text])
+    output = eager(features(processor, audio), decoder_input_ids=tokens, output_attentions=True)
+    heads = eager.generation_config.alignment_heads
+    expected = torch.stack([output.cross_attentions[layer][:, head] for layer, head in heads]).mean(0)
+
+    fed = [decoder.feed(part, 1) for part in tokens.tensor_split([9, 10], dim=1)]
+    assert len(decoder.starts) == -(-samples // 320)
+    rows = torch.cat([rows for _, rows in fed], dim=1)
+    torch.testing.assert_close(rows, expected[..., : len(decoder.starts)], atol=2e-5, rtol=1e-3)
+    logits = fed[-1][0][0, 0]
+    torch.testing.assert_close(logits[logits.isfinite()], output.logits[0, -1, logits.isfinite()], atol=2e-3, rtol=0)
+
+
+def test_a_draft_saves_passes_and_changes_nothing(tiny, sample):
+    def search(prefix, draft):
+        decoder = tiny.open(sample[: 7 * RATE], [], exact(tiny))
+        feed, passes = decoder.feed, []
+        decoder.feed = lambda *args: passes.append(1) or feed(*args)
+        return greedy_search(decoder, whole_search(tiny, prefix), draft), len(passes)
+
+    whole, plain_passes = search([], [])
+    prefix, rest = whole.tokens[:3], whole.tokens[3:]
+    for draft, right in [(rest, len(rest)), ([*rest[:4], 500, 600], 4), ([500], 0), ([*rest, 500], len(rest))]:
+        hypothesis, passes = search(prefix, draft)
+        assert (hypothesis.tokens, hypothesis.peaks) == (rest, whole.peaks)
+        assert passes == plain_passes - len(prefix) - right
+
+
+@pytest.mark.parametrize("real", [1, 300, 1470, 1500, 1504])
+@pytest.mark.parametrize("stride", [1, 8, 5000])
+def test_thinning_keeps_all_audio_and_accounts_for_all_padding(real, stride):
+    frames, counts = thinned_frames(real, 1500, stride)
+    assert frames[:real].tolist() == list(range(min(real, 1500)))
+    assert counts.sum() == 1500 and counts.min() >= 1 and frames[-1] == 1499
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", precision) for precision in ("fp32", "bf16", "fp16")]
+    + [pytest.param("cuda", precision, marks=needs_cuda) for precision in ("fp32", "bf16", "fp16")],
+)
+def test_the_fast_path_stays_close_to_the_exact_one(tiny, sample, device, precision):
+    audio = sample[: 4 * RATE]
+    text = greedy_search(tiny.open(audio, [], exact(tiny)), whole_search(tiny)).tokens
+    fast = tiny.prepare(Options(source_lang="es", device=device, precision=precision))
+    distributions = []
+    for options in (exact(tiny), fast):
+        decoder = tiny.open(audio, [], options)
+        distributions.append(decoder.feed(torch.tensor([decoder.prompt + text]), len(text) + 1)[0].softmax(-1).cpu())
+    total_variation = (distributions[0] - distributions[1]).abs().sum(-1) / 2
+    assert 0 < total_variation.mean() < 0.05
+
+
+def test_streaming_writes_nearly_what_offline_decoding_writes(tiny, sample):
+    streamed = transcribe(tiny, sample, source_lang="es")
+    assert difference(streamed, transcribe(tiny, sample, source_lang="es", chunk_ms=30_000)) < 0.25
+    assert streamed[0].delay_ms <= 2000
+    assert len({word.delay_ms for word in streamed}) > 15
+
+
+def test_a_talk_is_transcribed_well_and_promptly(tiny, shared_data):
+    from simulagents.evaluation.logs import LoggedTalk
+    from simulagents.evaluation.scoring import Scores
+    from simulagents.evaluation.testsets import Recording, read_segmentation
+    from simulagents.runner import run_recording
+
+    folder = shared_data / "talks-en"
+    line = run_recording(Stream(tiny, Options(source_lang="en")), Recording(folder / "audio/6930-81414.flac", None))
+    talks = read_segmentation(folder / "segments.yaml", folder / "references.txt")
+    scores = Scores([LoggedTalk.from_line(line)], talks, complete=False)
+    assert scores.quality("wer") < 10
+    assert scores.latency("long_yaal") < 1300
+
+
+def test_the_language_is_detected_after_leading_silence(tiny, sample):
+    stream = Stream(tiny, Options(target_lang="en"))
+    words = stream.push(np.concatenate([np.zeros(5 * RATE, np.float32), sample[: 9 * RATE]]))
+    assert (stream.options.source_lang, stream.options.target_lang) == ("es", "en")
+    assert words
+    assert stream.options == Stream(tiny, Options(source_lang="es", target_lang="en")).options
+
+
+def test_streams_that_share_a_model_do_not_affect_each_other(tiny, sample):
+    clips = [sample[: 6 * RATE], sample[8 * RATE : 14 * RATE]]
+    alone = [timed(transcribe(tiny, clip, source_lang="es")) for clip in clips]
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda clip: timed(transcribe(tiny, clip, source_lang="es")), clips)) == alone
+
+
+@pytest.mark.parametrize("level", [0, 1e-3, 0.2])
+def test_silence_and_hiss_give_no_text(tiny, level):
+    noise = np.random.default_rng(0).normal(0, level, 10 * RATE)
+    assert transcribe(tiny, noise, source_lang="en") == transcribe(tiny, noise) == []
+
+
+@pytest.mark.parametrize(
+    "name", ["AirConditioner_6", "CopyMachine_2", "Munching_3", "ShuttingDoor_6", "VacuumCleaner_1"]
+)
+def test_noise_without_voices_gives_no_text(tiny, shared_data, name):
+    noise = np.concatenate(list(read_audio(shared_data / "noise" / f"{name}.flac")))
+    assert transcribe(tiny, noise, source_lang="en") == []
+
+
+def test_very_quiet_speech_and_speech_after_a_long_pause_are_kept(tiny, sample):
+    phrase = sample[: 7 * RATE]
+    words = transcribe(tiny, np.concatenate([phrase, np.zeros(40 * RATE), phrase * 0.01]), source_lang="es")
+    first, second = (
+        [word for word in words if word.delay_ms <= 9000],
+        [word for word in words if word.delay_ms > 47_000],
+    )
+    assert first + second == words
+    assert len(first) > 12 and difference(first, second) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"source_lang": "en", "target_lang": "de"}, "English only.*SeamlessM4T"),
+        ({"target_lang": "de"}, "English only"),
+        ({"source_lang": "Zulu"}, "does not know Zulu"),
+        ({"max_audio_ms": 31_000}, "30000"),
+        ({"context_tokens": 400}, "context_tokens"),
+        ({"device": "cuda:99"}, "not available"),
+    ],
+)
+def test_what_whisper_cannot_do_is_refused_before_its_weights_load(monkeypatch, options, message):
+    monkeypatch.setattr(WhisperForConditionalGeneration, "from_pretrained", None)
+    with pytest.raises(InputError, match=message):
+        load_model(TINY, Options(**options))
+
+
+def test_the_settings_name_the_approximations(tiny):
+    assert Stream(tiny, Options(exact=True)).settings["approximations"] == []
+    settings = Stream(tiny, Options(precision="bf16")).settings
+    assert settings["approximations"] == ["precision", "padding_stride", "skip_silence"]
+    assert len(settings["model_revision"]) == 40
+
+
+@pytest.fixture
+def local_checkpoint(tmp_path, processor):
+    """Random weights: English-only, 128 mel bins, and no alignment heads listed."""
+    sizes = {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16, "encoder_attention_heads": 2, "decoder_attention_heads": 2}
+    config = WhisperConfig(vocab_size=51864, num_mel_bins=128, d_model=16, encoder_layers=1, decoder_layers=2, **sizes)
+    torch.manual_seed(0)
+    model = WhisperForConditionalGeneration(config)
+    model.generation_config = GenerationConfig()
+    model.save_pretrained(tmp_path)
+    processor.tokenizer.save_pretrained(tmp_path)
+    return tmp_path
+
+
+def test_a_local_checkpoint_loads_and_says_which_heads_it_uses(local_checkpoint, sample, caplog):
+    model = load_model(local_checkpoint)
+    assert "all heads of decoder layers 1 to 1" in caplog.text
+    stream = Stream(model)
+    assert stream.options.source_lang == "en"
+    assert len(model.open(sample[:RATE], [], stream.options).prompt) == 2
+    stream.push(sample[: 2 * RATE])
+    assert len(stream.chunk_times) == 2
+    with pytest.raises(InputError, match="does not know Spanish"):
+        Stream(model, Options(source_lang="es"))
+
+
+def test_broken_checkpoints_are_named(local_checkpoint):
+    config = json.loads((local_checkpoint / "config.json").read_text())
+    for change, message in [
+        ({"encoder_layers": 2}, "lacks .* weights"),
+        ({"model_type": "bert"}, "supported: whisper"),
+    ]:
+        (local_checkpoint / "config.json").write_text(json.dumps(config | change))
+        with pytest.raises(InputError, match=message):
+            load_model(local_checkpoint)
+    (local_checkpoint / "config.json").write_text(json.dumps(config))
+    (local_checkpoint / "model.safetensors").write_bytes(b"cut off")
+    with pytest.raises(InputError, match="can't load model"):
+        load_model(local_checkpoint)
+    with pytest.raises(InputError, match="no such model folder"):
+        load_model(local_checkpoint / "absent")
