@@ -27,6 +27,7 @@ class Options:
     chunk_ms: int = _option(int, "audio read between two decisions", 1000, least=10)
     cutoff_ms: int | None = _option(int, "withhold tokens that attend to this much of the newest audio")
     cutoff_frames: int | None = _option(int, "the cutoff in the model's audio positions, the papers' f")
+    sentence_wait_ms: int | None = _option(int, "extra cutoff for the first word of a sentence, while speech goes on")
     text_history: str | None = _option(
         str, "which written text keeps its audio in the window", choices=("punctuation", "words", "chars")
     )

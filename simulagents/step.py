@@ -93,12 +93,17 @@ class Step:
         return peaks
 
     def _allowed(self, hypothesis: Hypothesis) -> int:
-        # A word that attends to a silence is a guess at the speech after it, and has to wait for that.
-        peaks = [
-            peak if self._is_mark(token) else self._history.next_speech(peak)
-            for token, peak in zip(hypothesis.tokens, self._peak_times(hypothesis)[len(self._prefix) :], strict=True)
-        ]
-        return POLICIES[str(self._options.policy)](Proposal(hypothesis.tokens, peaks, self._horizon))
+        history, known = self._history, len(self._prefix)
+        tokens, peaks = self._prefix + hypothesis.tokens, self._peak_times(hypothesis)
+        wait = (self._options.sentence_wait_ms or 0) * SAMPLES_PER_MS
+        for index in range(known, len(tokens)):
+            if self._is_mark(tokens[index]):
+                continue
+            # A word that attends to a silence is a guess at the speech after it, and has to wait for that.
+            peak = peaks[index] = history.next_speech(peaks[index])
+            if wait and (index == 0 or ends_sentence(self._vocabulary.text(tokens[max(index - 3, 0) : index]))):
+                peaks[index] = max(peak, min(peak + wait, history.speech_end))
+        return POLICIES[str(self._options.policy)](Proposal(hypothesis.tokens, peaks[known:], self._horizon))
 
     def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> list[int]:
         """Move the whole words among the first `count` new tokens into the history, and return them."""

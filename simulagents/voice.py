@@ -32,7 +32,8 @@ class VoiceDetector:
 
     def __call__(self, samples: Samples) -> NDArray[np.bool_]:
         """For each of the next samples of a recording, whether it may be speech."""
-        audio = np.concatenate([self._lead_in, samples])
+        # Started cold, it takes the onset of any noise for speech. So the first piece is its own run-up.
+        audio = np.concatenate([self._lead_in if len(self._lead_in) else samples[:_LEAD_IN], samples])
         self._lead_in = audio[-_LEAD_IN:]
         probabilities = self._model.audio_forward(audio * (_PEAK / max(np.abs(audio).max(), 1e-6)))
         likely = probabilities > _LIKELY

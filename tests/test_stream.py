@@ -29,6 +29,11 @@ def test_cutoff_frames_count_the_models_audio_positions():
     assert by_frames != [word.delay_ms for word in run(ScriptedModel(script), 5)]
 
 
+def test_the_first_word_of_each_sentence_can_wait_longer():
+    words = run(ScriptedModel(spoken("a b c d end|. f g h i stop|. last|.")), 7, sentence_wait_ms=1000)
+    assert [word.delay_ms for word in words] == [2000] * 4 + [3000] + [4000] * 4 + [5000, 6000]
+
+
 @given(
     words=st.lists(st.sampled_from(["ab", "ab|cd", "ab|cd|ef", "ab|.", "ab|cd|,"]), min_size=1, max_size=50),
     chunk_ms=st.sampled_from([330, 1000, 2500, 40_000]),
@@ -39,6 +44,7 @@ def test_cutoff_frames_count_the_models_audio_positions():
     max_history_tokens=st.sampled_from([6, 128]),
     beams=st.sampled_from([1, 1, 3]),
     skip_silence=st.booleans(),
+    sentence_wait_ms=st.sampled_from([0, 1200]),
 )
 def test_every_word_comes_once_in_order_and_within_the_caps(words, **options):
     text = " ".join(f"{index}{word}" for index, word in enumerate(words))

@@ -164,7 +164,7 @@ def test_a_talk_is_transcribed_well_and_promptly(tiny, shared_data):
 
 def test_the_language_is_detected_after_leading_silence(tiny, sample):
     stream = Stream(tiny, Options(target_lang="en"))
-    words = stream.push(np.concatenate([np.zeros(5 * RATE, np.float32), sample[: 9 * RATE]]))
+    words = stream.push(np.concatenate([np.zeros(5 * RATE, np.float32), sample[: 14 * RATE]]))
     assert (stream.options.source_lang, stream.options.target_lang) == ("es", "en")
     assert words
     assert stream.options == Stream(tiny, Options(source_lang="es", target_lang="en")).options

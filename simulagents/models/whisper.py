@@ -24,9 +24,9 @@ from simulagents.text import Vocabulary, byte_level_pieces
 logger = logging.getLogger(__name__)
 
 _SHARED_DEFAULTS = {"policy": "streamatt", "text_history": "punctuation", "context_tokens": 0}
-_TRANSCRIPTION_DEFAULTS = {"cutoff_ms": 440, "history_length": 16}
-_TRANSLATION_DEFAULTS = {"cutoff_ms": 1000, "history_length": 16}
-_PADDING_STRIDE = 8
+_TRANSCRIPTION_DEFAULTS = {"cutoff_ms": 460, "sentence_wait_ms": 0}
+_TRANSLATION_DEFAULTS = {"cutoff_ms": 900, "sentence_wait_ms": 1200}
+_PADDING_STRIDE = 5
 _ENGLISH_ONLY_VOCABULARY = 51864
 
 
@@ -65,6 +65,7 @@ class Whisper:
             source_lang=None if self._multilingual else "en",
             max_audio_ms=window_ms,
             padding_stride=1 if options.exact else _PADDING_STRIDE,
+            history_length=100 if options.text_history == "chars" else 20,
             **_SHARED_DEFAULTS,
         )
         self._check_languages(options.source_lang, options.target_lang)
