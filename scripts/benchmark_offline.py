@@ -27,7 +27,8 @@ def main() -> None:
     for index, (file, name) in enumerate(zip(args.files, names, strict=True)):
         started = time.perf_counter()
         audio = np.concatenate(list(read_audio(file)))
-        words, delays = [], []
+        words: list[str] = []
+        delays: list[float] = []
         for segment in talks[name]:
             end_ms = segment.offset_ms + segment.duration_ms
             clip = audio[round(segment.offset_ms * SAMPLES_PER_MS) : round(end_ms * SAMPLES_PER_MS)]

@@ -124,21 +124,38 @@ def test_thinning_keeps_all_audio_and_accounts_for_all_padding(real, stride):
     assert counts.sum() == 1500 and counts.min() >= 1 and frames[-1] == 1499
 
 
+@pytest.fixture
+def distance_from_exact(tiny, sample):
+    """The mean total variation between the next-token distributions under some options and the exact ones."""
+    audio = sample[: 7 * RATE]
+    text = greedy_search(tiny.open(audio, [], exact(tiny)), whole_search(tiny)).tokens
+
+    def distributions(options):
+        decoder = tiny.open(audio, [], options)
+        return decoder.feed(torch.tensor([decoder.prompt + text]), len(text) + 1)[0].softmax(-1).cpu()
+
+    expected = distributions(exact(tiny))
+
+    def distance(**options):
+        return (distributions(tiny.prepare(Options(source_lang="es", **options))) - expected).abs().sum(-1).mean() / 2
+
+    return distance
+
+
 @pytest.mark.parametrize(
     ("device", "precision"),
     [("cpu", precision) for precision in ("fp32", "bf16", "fp16")]
     + [pytest.param("cuda", precision, marks=needs_cuda) for precision in ("fp32", "bf16", "fp16")],
 )
-def test_the_fast_path_stays_close_to_the_exact_one(tiny, sample, device, precision):
-    audio = sample[: 4 * RATE]
-    text = greedy_search(tiny.open(audio, [], exact(tiny)), whole_search(tiny)).tokens
-    fast = tiny.prepare(Options(source_lang="es", device=device, precision=precision))
-    distributions = []
-    for options in (exact(tiny), fast):
-        decoder = tiny.open(audio, [], options)
-        distributions.append(decoder.feed(torch.tensor([decoder.prompt + text]), len(text) + 1)[0].softmax(-1).cpu())
-    total_variation = (distributions[0] - distributions[1]).abs().sum(-1) / 2
-    assert 0 < total_variation.mean() < 0.05
+def test_each_device_and_precision_stays_close_to_fp32(distance_from_exact, device, precision):
+    assert distance_from_exact(device=device, precision=precision, padding_stride=1) < 0.05
+
+
+def test_thinned_padding_is_closer_to_exact_than_cut_or_unweighted_padding(distance_from_exact, monkeypatch):
+    thinned = distance_from_exact(precision="fp32")
+    assert 0 < thinned < distance_from_exact(precision="fp32", padding_stride=5000) / 2
+    monkeypatch.setattr(torch.Tensor, "log", torch.zeros_like)
+    assert thinned < distance_from_exact(precision="fp32")
 
 
 def test_streaming_writes_nearly_what_offline_decoding_writes(tiny, sample):

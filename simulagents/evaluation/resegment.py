@@ -29,7 +29,7 @@ def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language
     tokenized = tokenize_words(texts, None if by_character else language)  # one call: each starts Perl
     assignments = []
     for (words, _), reference, hypothesis in zip(talks, tokenized[::2], tokenized[1::2], strict=True):
-        pairs = align_sequences(reference, hypothesis, by_character) if reference else ([], [])
+        pairs: tuple[list, list] = align_sequences(reference, hypothesis, by_character) if reference else ([], [])
         found = {word.emission_cu: word.seq_id for word in process_alignment(*pairs, by_character) if word.main}
         # It drops some words, such as a leading "(Applaus)". They join the word before them.
         segments = [0]
