@@ -16,7 +16,8 @@ from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
 from simulagents.languages import language_code, language_name
 from simulagents.models import tap
-from simulagents.models.hardware import DTYPES, choose_hardware, freeze_for_inference
+from simulagents.models.hardware import DTYPES, choose_hardware
+from simulagents.models.packing import pack_linears
 from simulagents.models.whisper_network import SAMPLES_PER_FRAME, Network, WhisperDecoder, encode
 from simulagents.options import Options
 from simulagents.text import Vocabulary, byte_level_pieces
@@ -110,7 +111,9 @@ class Whisper:
         )
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
-        freeze_for_inference(network, options)
+        network.requires_grad_(False).to(device)
+        # In fp32, the encoder's long inputs are a little faster unpacked.
+        pack_linears(network, skip=network.model.encoder if dtype == torch.float32 else None)
         pairs = torch.tensor(self._alignment_heads(network.generation_config), device=device)
         heads = {
             layer.encoder_attn: pairs[pairs[:, 0] == index, 1]

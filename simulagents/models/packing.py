@@ -1,0 +1,45 @@
+"""Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
+
+import torch
+from torch import nn
+
+
+class _OneDnnLinear(nn.Module):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
+        self._bias = None if linear.bias is None else linear.bias.data
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+
+
+class _HalfWeightLinear(nn.Module):
+    """Computes in fp32 on weights stored in fp16. A pass over a few tokens is bound by reading the weights."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight, linear.bias)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+
+
+def has_amx() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+def packed(linear: nn.Linear) -> nn.Module:
+    """The fastest layer with exactly these weights. It has no gradients."""
+    weight = linear.weight
+    if not weight.is_cpu or "fbgemm" not in torch.backends.quantized.supported_engines:  # not x86
+        return linear
+    if weight.dtype == torch.float32:
+        return _HalfWeightLinear(linear) if weight.half().float().equal(weight) else _OneDnnLinear(linear)
+    return _OneDnnLinear(linear) if weight.dtype == torch.bfloat16 and has_amx() else linear
+
+
+def pack_linears(network: nn.Module, skip: nn.Module | None = None) -> None:
+    skipped = set(skip.modules()) if skip else set()
+    for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear and layer not in skipped]:
+        network.set_submodule(name, packed(network.get_submodule(name)))  # type: ignore[arg-type]
