@@ -3,7 +3,7 @@
 import torch
 
 from simulagents.errors import InputError
-from simulagents.models.packing import has_amx
+from simulagents.models.packing import cpu_has_bf16
 from simulagents.options import Options
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -22,5 +22,4 @@ def choose_hardware(options: Options) -> Options:
 def _fastest_precision(device: str) -> str:
     if device != "cpu":
         return "fp16"
-    # Without matrix units for it, bf16 is emulated and slower than fp32.
-    return "bf16" if has_amx() else "fp32"
+    return "bf16" if cpu_has_bf16() else "fp32"

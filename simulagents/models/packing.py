@@ -25,8 +25,10 @@ class _HalfWeightLinear(nn.Module):
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
 
 
-def has_amx() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+def cpu_has_bf16() -> bool:
+    """Without instructions for it, bf16 is emulated and slower than fp32."""
+    features = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(map(features.get, ("amx_bf16", "avx512_bf16")))
 
 
 def packed(linear: nn.Linear) -> nn.Module:
@@ -36,10 +38,9 @@ def packed(linear: nn.Linear) -> nn.Module:
         return linear
     if weight.dtype == torch.float32:
         return _HalfWeightLinear(linear) if weight.half().float().equal(weight) else _OneDnnLinear(linear)
-    return _OneDnnLinear(linear) if weight.dtype == torch.bfloat16 and has_amx() else linear
+    return _OneDnnLinear(linear) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
 
 
-def pack_linears(network: nn.Module, skip: nn.Module | None = None) -> None:
-    skipped = set(skip.modules()) if skip else set()
-    for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear and layer not in skipped]:
+def pack_linears(network: nn.Module) -> None:
+    for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear]:
         network.set_submodule(name, packed(network.get_submodule(name)))  # type: ignore[arg-type]

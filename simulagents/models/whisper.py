@@ -112,8 +112,7 @@ class Whisper:
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
         network.requires_grad_(False).to(device)
-        # In fp32, the encoder's long inputs are a little faster unpacked.
-        pack_linears(network, skip=network.model.encoder if dtype == torch.float32 else None)
+        pack_linears(network)
         pairs = torch.tensor(self._alignment_heads(network.generation_config), device=device)
         heads = {
             layer.encoder_attn: pairs[pairs[:, 0] == index, 1]
