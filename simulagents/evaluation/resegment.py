@@ -3,6 +3,7 @@
 Each function gives the index of the segment for every word, so that no word can get lost on the way.
 """
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -41,8 +42,9 @@ def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language
 
 def mwer_segments(words: Sequence[str], references: Sequence[str], by_character: bool) -> list[int]:
     """mweralign, used as simulstream uses it for StreamLAAL."""
-    from mweralign import align_texts
-    from mweralign.segmenter import CJSegmenter
+    with _keeping_logging_as_it_is():
+        from mweralign import align_texts
+        from mweralign.segmenter import CJSegmenter
 
     def tokenized(text: str) -> str:
         text = " ".join(CJSegmenter().encode("".join(text.split()))) if by_character else text.replace("\t", " ")
@@ -68,3 +70,13 @@ def _without_native_stderr() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
+
+
+@contextmanager
+def _keeping_logging_as_it_is() -> Iterator[None]:
+    """Importing mweralign calls `basicConfig`, which does nothing while the root logger has a handler."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
