@@ -4,22 +4,38 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
 from simulagents.models.protocols import Decoder
 
 Ending = Literal["end", "withheld", "budget", "loop"]
+Row = NDArray[np.float32]
 
 # People repeat a word three or four times; a model in a loop goes on.
 _LOOP_REPEATS = 4
 _LOOP_TOKENS = 16
+_FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]  # what follows the prefix
-    peaks: list[int]  # the most attended audio position of each prefix token, then of each new one
+    rows: list[Row]  # the attention over the audio of each prefix token, then of each new one
     ending: Ending | None = None
+
+    def alignment(self, z_score: bool) -> Row:
+        rows = np.stack(self.rows)
+        if not z_score or len(rows) < _FEWEST_ROWS_TO_STANDARDISE:
+            return rows
+        # Some positions draw attention from every token. Standardising each over the tokens removes that.
+        return (rows - rows.mean(0)) / np.maximum(rows.std(0), np.finfo(rows.dtype).tiny)
+
+    def peaks(self, z_score: bool = False) -> list[int]:
+        """The most attended audio position of each token."""
+        return self.alignment(z_score).argmax(1).tolist() if self.rows else []
 
 
 @dataclass(frozen=True)
@@ -27,18 +43,31 @@ class Search:
     prefix: Sequence[int]  # forced: it has been written already
     end_tokens: Collection[int]
     budget: int
-    withholds: Callable[[Hypothesis], bool]  # true once further tokens could not be written anyway
+    withholds: Callable[[Hypothesis], bool] = lambda _: False  # true once further tokens would change nothing
+    repetition_penalty: float = 1.0
+    no_repeat_ngram: int = 0
 
-    def extend(self, hypothesis: Hypothesis, token: int, peak: int) -> Hypothesis:
+    def discourage_repeats(self, prompt: list[int], texts: list[list[int]], scores: torch.Tensor) -> torch.Tensor:
+        """As in `generate`, the prompt counts as earlier tokens."""
+        processors = [
+            *([RepetitionPenaltyLogitsProcessor(self.repetition_penalty)] if self.repetition_penalty != 1 else []),
+            *([NoRepeatNGramLogitsProcessor(self.no_repeat_ngram)] if self.no_repeat_ngram else []),
+        ]
+        for processor in processors:
+            earlier = torch.tensor([[*prompt, *self.prefix, *text] for text in texts], device=scores.device)
+            scores = processor(earlier, scores)
+        return scores
+
+    def extend(self, hypothesis: Hypothesis, token: int, row: Row) -> Hypothesis:
         if token in self.end_tokens:
-            return Hypothesis(hypothesis.tokens, hypothesis.peaks, "end")
-        longer = Hypothesis([*hypothesis.tokens, token], [*hypothesis.peaks, peak])
+            return Hypothesis(hypothesis.tokens, hypothesis.rows, "end")
+        longer = Hypothesis([*hypothesis.tokens, token], [*hypothesis.rows, row])
         if surplus := looped_tokens([*self.prefix, *longer.tokens]):
             kept = max(len(longer.tokens) - surplus, 0)
-            return Hypothesis(longer.tokens[:kept], longer.peaks[: len(self.prefix) + kept], "loop")
+            return Hypothesis(longer.tokens[:kept], longer.rows[: len(self.prefix) + kept], "loop")
         if self.withholds(longer):
-            return Hypothesis(longer.tokens, longer.peaks, "withheld")
-        return Hypothesis(longer.tokens, longer.peaks, "budget" if len(longer.tokens) >= self.budget else None)
+            return Hypothesis(longer.tokens, longer.rows, "withheld")
+        return Hypothesis(longer.tokens, longer.rows, "budget" if len(longer.tokens) >= self.budget else None)
 
 
 def looped_tokens(tokens: Sequence[int]) -> int:
@@ -50,48 +79,52 @@ def looped_tokens(tokens: Sequence[int]) -> int:
     return 0
 
 
-def _feed(decoder: Decoder, tokens: list[list[int]], predictions: int) -> tuple[torch.Tensor, list[list[int]]]:
+def _feed(decoder: Decoder, tokens: list[list[int]], predictions: int) -> tuple[torch.Tensor, Row]:
     logits, rows = decoder.feed(torch.tensor(tokens), predictions)
     if rows.isnan().any() or logits.amax(-1).isnan().any():
         raise FloatingPointError("the model gave NaN attention or logits; try precision fp32")
-    return logits, rows.argmax(-1).tolist()
+    return logits, rows.numpy()
 
 
-def _prefill(decoder: Decoder, search: Search, draft: Sequence[int]) -> tuple[torch.Tensor, list[int], Hypothesis]:
-    """One pass over all known text. Gives the logits and peaks of each draft token and of the one after."""
-    logits, (peaks,) = _feed(decoder, [[*decoder.prompt, *search.prefix, *draft]], len(draft) + 1)
-    peaks = peaks[len(decoder.prompt) - 1 :]
-    return logits[0], peaks[len(search.prefix) :], Hypothesis([], peaks[: len(search.prefix)])
+def _prefill(decoder: Decoder, search: Search, draft: Sequence[int]) -> tuple[torch.Tensor, Row, Hypothesis]:
+    """One pass over all known text. Gives the logits and rows of each draft token and of the one after."""
+    logits, (rows,) = _feed(decoder, [[*decoder.prompt, *search.prefix, *draft]], len(draft) + 1)
+    return logits[0], rows[len(search.prefix) :], Hypothesis([], list(rows[: len(search.prefix)]))
 
 
 def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -> Hypothesis:
     """`draft` is a guess at the result. It saves a pass for each token it gets right, and changes nothing."""
+
+    def best(logits: torch.Tensor) -> int:
+        return int(search.discourage_repeats(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
+
     draft = draft[: search.budget - 1]
-    logits, peaks, hypothesis = _prefill(decoder, search, draft)
-    for index, token in enumerate(logits.argmax(-1).tolist()):
-        hypothesis = search.extend(hypothesis, token, peaks[index])
+    logits, rows, hypothesis = _prefill(decoder, search, draft)
+    for index, row in enumerate(rows):
+        hypothesis = search.extend(hypothesis, token := best(logits[index]), row)
         if hypothesis.ending or index == len(draft) or token != draft[index]:
             decoder.rewind(len(draft) - index)
             break
     while not hypothesis.ending:
-        logits, ((peak,),) = _feed(decoder, [hypothesis.tokens[-1:]], 1)
-        hypothesis = search.extend(hypothesis, int(logits.argmax()), peak)
+        logits, rows = _feed(decoder, [hypothesis.tokens[-1:]], 1)
+        hypothesis = search.extend(hypothesis, best(logits[0, 0]), rows[0, 0])
     return hypothesis
 
 
 def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
     """The best hypothesis by mean log-probability, once `width` have stopped and no running one beats them."""
-    logits, peaks, root = _prefill(decoder, search, ())
+    logits, rows, root = _prefill(decoder, search, ())
     beams, scores = [root], [0.0]
     stopped: list[tuple[float, Hypothesis]] = []
     while True:
-        totals = logits.log_softmax(-1) + logits.new_tensor(scores)[:, None]
+        steps = search.discourage_repeats(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
+        totals = steps + logits.new_tensor(scores)[:, None]
         best = totals.flatten().topk(min(2 * width, totals.numel()))
         length = len(beams[0].tokens) + 1
         survivors = []
         for rank, (score, index) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
             parent, token = divmod(index, totals.shape[1])
-            child = search.extend(beams[parent], token, peaks[parent])
+            child = search.extend(beams[parent], token, rows[parent])
             if not child.ending:
                 survivors.append((child, score, parent))
             elif rank < width:
@@ -102,4 +135,4 @@ def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
         beams, scores, parents = map(list, zip(*survivors[:width], strict=True))
         decoder.select(parents)
         logits, rows = _feed(decoder, [beam.tokens[-1:] for beam in beams], 1)
-        logits, peaks = logits[:, 0], [peak for (peak,) in rows]
+        logits, rows = logits[:, 0], rows[:, 0]

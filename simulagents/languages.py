@@ -6,8 +6,10 @@ from simulagents.errors import InputError
 
 # Written without spaces, so output and latency count characters.
 UNSPACED = frozenset({"zh", "yue", "ja", "th", "lo", "km", "my", "bo"})
+# These also have no mark for the end of a sentence.
+UNPUNCTUATED = frozenset({"th", "lo", "km", "my", "bo"})
 # Where speech models use another code than the standard's preferred one.
-_MODEL_CODES = {"cmn": "zh", "fil": "tl", "nb": "no"}
+_MODEL_CODES = {"fil": "tl", "nb": "no", "zlm": "ms"}
 
 
 def language_code(name: str) -> str:
@@ -18,7 +20,8 @@ def language_code(name: str) -> str:
         language = None
     if language is None or language.language is None:
         raise InputError(f"unknown language {name!r}; give a code or a name, such as de or German")
-    return _MODEL_CODES.get(language.language, language.language)
+    code = language.prefer_macrolanguage().language or language.language  # cmn is zh, arb is ar
+    return _MODEL_CODES.get(code, code)
 
 
 def language_name(code: str) -> str:

@@ -1,6 +1,8 @@
 """Every option, defined once. Flags and Python fields both come from `Options`."""
 
 import dataclasses
+import math
+import re
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -9,7 +11,11 @@ from simulagents.errors import InputError, unknown_name
 from simulagents.languages import language_code
 from simulagents.policies import POLICIES
 
-DEFAULT_MODEL = "openai/whisper-small"
+_INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
+
+
+def default_model(policy: str | None) -> str:
+    return "microsoft/Phi-4-multimodal-instruct" if policy == "doa" else "openai/whisper-small"
 
 
 def _option(kind: type, help: str, default: Any = None, **limits: Any) -> Any:
@@ -20,7 +26,7 @@ def _option(kind: type, help: str, default: Any = None, **limits: Any) -> Any:
 class Options:
     """How to stream. A field left at None gets the default that suits the model and the task."""
 
-    model: str | None = _option(str, f"Hub name or local folder (default: {DEFAULT_MODEL})")
+    model: str | None = _option(str, f"Hub name or folder (default: {default_model(None)}; Phi-4 for doa)")
     source_lang: str | None = _option(str, "spoken language (default: detected)")
     target_lang: str | None = _option(str, "written language (default: the spoken one)")
     policy: str | None = _option(str, "what decides when a word is written", choices=tuple(POLICIES))
@@ -28,6 +34,9 @@ class Options:
     cutoff_ms: int | None = _option(int, "withhold tokens that attend to this much of the newest audio")
     cutoff_frames: int | None = _option(int, "the cutoff in the model's audio positions, the papers' f")
     sentence_wait_ms: int | None = _option(int, "extra cutoff for the first word of a sentence, while speech goes on")
+    layers: str | None = _option(str, "decoder layers whose attention is averaged, from 0: all, 3 or 0,8-11")
+    heads: str | None = _option(str, "the heads of those layers, written likewise")
+    z_score: bool | None = _option(bool, "standardise each audio position over the tokens before taking peaks")
     text_history: str | None = _option(
         str, "which written text keeps its audio in the window", choices=("punctuation", "words", "chars")
     )
@@ -37,11 +46,14 @@ class Options:
     context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
     max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
     max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
-    max_new_tokens: int = _option(int, "tokens decoded per chunk, or per second of a longer one", 32, least=8)
-    beams: int = _option(int, "beam width; 1 is greedy search", 1, least=1)
+    max_new_tokens: int | None = _option(int, "tokens decoded per chunk, or per second of a longer one", least=8)
+    beams: int | None = _option(int, "beam width; 1 is greedy search", least=1)
+    repetition_penalty: float | None = _option(float, "makes tokens that came before less likely; 1 is off", least=1)
+    no_repeat_ngram: int | None = _option(int, "forbid a second n-gram of this many tokens; 0 is off")
+    prompt: str | None = _option(str, "a speech LLM's instruction; {source} and {target} become the languages")
     device: str = _option(str, "auto, cpu, cuda or cuda:N", "auto")
     precision: str | None = _option(
-        str, "number format (default: the fastest that the device has)", choices=("fp32", "fp16", "bf16")
+        str, "number format (default: by model and device)", choices=("fp32", "fp16", "bf16")
     )
     padding_stride: int | None = _option(int, "encode one in this many of Whisper's padding frames", least=1)
     skip_silence: bool | None = _option(bool, "leave the model idle while nobody speaks (default: on)")
@@ -56,7 +68,9 @@ class Options:
 
     def __post_init__(self) -> None:
         for option in dataclasses.fields(self):
-            _check_value(option, getattr(self, option.name))
+            object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
+        for name in ("layers", "heads"):
+            parse_indices(name, getattr(self, name), 10_000)
         for name in ("source_lang", "target_lang"):
             if (language := getattr(self, name)) is not None:
                 object.__setattr__(self, name, language_code(language))
@@ -70,8 +84,8 @@ class Options:
 
     def with_defaults(self, **defaults: Any) -> Self:
         """Fill the fields that are still None."""
-        if self.cutoff_frames is not None:
-            defaults.pop("cutoff_ms", None)
+        if self.cutoff_frames is not None or self.cutoff_ms is not None:
+            defaults = {name: value for name, value in defaults.items() if not name.startswith("cutoff_")}
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.replace(**unset)
 
@@ -105,13 +119,29 @@ class Options:
         return cls(**{name: getattr(args, name) for name in names if hasattr(args, name)})
 
 
-def _check_value(option: dataclasses.Field, value: Any) -> None:
+def _checked(option: dataclasses.Field, value: Any) -> Any:
     about = option.metadata
     if value is None and option.default is None:
-        return
+        return None
+    if type(value) is int and (about["kind"] is float or option.name in ("layers", "heads")):
+        value = about["kind"](value)
     if type(value) is not about["kind"]:
         raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {value!r}")
     if value not in about.get("choices", [value]):
         raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {value!r}")
-    if about["kind"] is int and value < about.get("least", 0):
+    if about["kind"] in (int, float) and not about.get("least", 0) <= value < math.inf:
         raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")
+    return value
+
+
+def parse_indices(name: str, text: str | None, count: int) -> list[int]:
+    """`0,8-10` gives 0, 8, 9 and 10. None is `all`, which gives every index below `count`."""
+    if text is None or text == "all":
+        return list(range(count))
+    spans = [list(map(int, part.split("-"))) for part in text.split(",")] if _INDICES.fullmatch(text) else []
+    if not spans or any(span[0] > span[-1] for span in spans):
+        raise InputError(f"{name} must be all, or numbers and ranges such as 0,8-11, not {text!r}")
+    indices = sorted({index for span in spans for index in range(span[0], span[-1] + 1)})
+    if indices[-1] >= count:
+        raise InputError(f"the model has {name} 0 to {count - 1}, not {indices[-1]}")
+    return indices

@@ -1,7 +1,8 @@
 """Policies: pure functions that say how many of the proposed tokens may be written."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -21,4 +22,21 @@ def align_att(proposal: Proposal) -> int:
     return len(proposal.tokens)
 
 
-POLICIES: dict[str, Callable[[Proposal], int]] = {"streamatt": align_att}
+def offline(proposal: Proposal) -> int:
+    """Nothing is written before the utterance is over."""
+    return 0
+
+
+@dataclass(frozen=True)
+class Policy:
+    allows: Callable[[Proposal], int]
+    idles: bool = False  # it allows nothing, so the model need not run until the engine has to write
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # options, which go before the model's own defaults
+
+
+# DOA and StreamAtt are one rule. They differ in where the model's rows come from.
+POLICIES = {
+    "doa": Policy(align_att),
+    "streamatt": Policy(align_att),
+    "offline": Policy(offline, idles=True, defaults={"text_history": "words", "history_length": 0}),
+}

@@ -1,16 +1,21 @@
 """One decision on one window: decode, ask the policy, commit whole words, prune."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
-from simulagents.decoding import Hypothesis, Search, beam_search, greedy_search
+from simulagents.decoding import Hypothesis, Search
 from simulagents.history import History, words_to_drop
-from simulagents.models.protocols import SpeechModel
+from simulagents.languages import UNSPACED
+from simulagents.models.protocols import TimeAxis
 from simulagents.options import Options
 from simulagents.policies import POLICIES, Proposal
-from simulagents.text import ends_sentence, is_punctuation
+from simulagents.text import Vocabulary, ends_sentence, is_punctuation
 
 # "open": the model has more to say. "ended": it has not. "again": it needs another step on the pruned window.
 Outcome = Literal["open", "ended", "again"]
@@ -22,70 +27,90 @@ _SKIPPED_AFTER_LOOP = SAMPLE_RATE
 _DASHES = ("-", "--", "–", "—")
 
 
-class Step:
-    """`max_kept` is the audio that may stay afterwards. With `flush`, no more is coming and nothing is withheld."""
+def cutoff_position(starts: NDArray[np.int64], samples: int, options: Options) -> int:
+    """Where the cutoff begins, in a window of this many samples."""
+    if options.cutoff_frames:
+        return int(starts[-options.cutoff_frames :][0])
+    return samples - (options.cutoff_ms or 0) * SAMPLES_PER_MS
 
-    def __init__(self, model: SpeechModel, history: History, options: Options, max_kept: int, flush: bool) -> None:
-        self._history, self._options, self._vocabulary = history, options, model.vocabulary
-        self._max_kept, self._flush = max_kept, flush
-        self._decoder = model.open(history.audio, history.context, options)
+
+class Step:
+    """`decode` runs a search, given a draft of its result. `max_kept` is the audio that may stay afterwards.
+
+    With `flush`, no more audio is coming and nothing is withheld.
+    """
+
+    def __init__(
+        self,
+        window: TimeAxis,
+        decode: Callable[[Search, list[int]], Hypothesis],
+        vocabulary: Vocabulary,
+        history: History,
+        options: Options,
+        max_kept: int,
+        flush: bool,
+    ) -> None:
+        self._window, self._decode, self._vocabulary = window, decode, vocabulary
+        self._history, self._options, self._max_kept, self._flush = history, options, max_kept, flush
         self._prefix = history.tokens
-        self._horizon = history.end - (options.cutoff_ms or 0) * SAMPLES_PER_MS
-        if options.cutoff_frames:
-            self._horizon = history.start + int(self._decoder.starts[-options.cutoff_frames :][0])
+        self._horizon = history.start + cutoff_position(window.starts, len(history.audio), options)
         # Audio is about to leave the window unwritten, so the policy can wait no longer.
         self._crowded = history.end - max(history.peaks, default=history.start) > max_kept
+        # With z-scores, later tokens move the peaks of earlier ones, so the search can't stop at a withheld one.
+        self._stops_early = not (flush or self._crowded or options.z_score)
 
-    def run(self) -> tuple[list[int], Outcome]:
-        """Updates the history, and returns the tokens to write."""
+    def run(self) -> tuple[str, Outcome]:
+        """Updates the history, and returns the text to write."""
         history = self._history
-        hypothesis = self._search()
+        hypothesis = self._decode(self._search(), history.draft)
         peaks = self._peak_times(hypothesis)
+        count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
+        if self._crowded:
+            middle = history.end - self._max_kept // 2
+            count = max(count, sum(peak < middle for peak in peaks[len(self._prefix) :]))
+        ending = hypothesis.ending if count == len(hypothesis.tokens) else "withheld"
+        if self._stops_early:  # whether or not this search did, so that it makes no difference
+            peaks = peaks[: len(self._prefix) + count + 1]
+
         reached = max(peaks, default=history.start)
         speech_left = history.speech_after(reached)
-        looped = hypothesis.ending == "loop"
-        ended = hypothesis.ending == "end"
+        looped, ended = ending == "loop", ending == "end"
         stalled = ended and bool(self._prefix) and speech_left > _STALL
         if ended and not (self._flush or stalled) and ends_sentence(self._vocabulary.text(hypothesis.tokens)):
             # Models put a full stop wherever the audio is cut off. Only a pause makes it believable.
             ended = history.end - reached - speech_left >= _SHORTEST_PAUSE
 
-        count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
-        if self._crowded:
-            middle = history.end - self._max_kept // 2
-            count = max(count, sum(peak < middle for peak in peaks[len(self._prefix) :]))
-        written = self._commit(hypothesis.tokens, peaks, count, last_word_is_whole=ended or looped)
+        written = self._vocabulary.text(self._commit(hypothesis.tokens, peaks, count, ended or looped))
+        if not self._prefix and self._options.target_lang not in UNSPACED:
+            written = " " + written  # some models start their text without a space
         stalled = stalled and not history.draft
         self._prune(peaks[len(history.tokens) :], afresh=stalled or looped)
         if looped:  # the same audio and context would give the same loop
             history.drop_all_text(min(history.start + _SKIPPED_AFTER_LOOP, history.end), context_tokens=0)
 
-        unfinished = hypothesis.ending == "budget" or (looped and history.speech_after(history.start) > _STALL)
+        unfinished = ending == "budget" or (looped and history.speech_after(history.start) > _STALL)
         if stalled or (self._flush and unfinished):
             return written, "again"
         return written, "ended" if ended and not history.draft else "open"
 
-    def _search(self) -> Hypothesis:
+    def _search(self) -> Search:
         options = self._options
         to_the_end = self._flush or self._crowded
-        budget = self._decoder.capacity - len(self._prefix)
-        if not to_the_end:
-            budget = min(budget, options.max_new_tokens * math.ceil(options.chunk_ms / 1000))
+        seconds = len(self._history.audio) / SAMPLE_RATE if to_the_end else options.chunk_ms / 1000
+        budget = min(self._window.capacity - len(self._prefix), (options.max_new_tokens or 0) * math.ceil(seconds))
 
         def withholds(hypothesis: Hypothesis) -> bool:
-            return not to_the_end and self._allowed(hypothesis) < len(hypothesis.tokens)
+            return self._stops_early and self._allowed(hypothesis) < len(hypothesis.tokens)
 
-        search = Search(self._prefix, self._vocabulary.end_tokens, budget, withholds)
-        if options.beams > 1:
-            return beam_search(self._decoder, search, options.beams)
-        return greedy_search(self._decoder, search, self._history.draft)
+        repeats = options.repetition_penalty or 1.0, options.no_repeat_ngram or 0
+        return Search(self._prefix, self._vocabulary.end_tokens, budget, withholds, *repeats)
 
     def _is_mark(self, token: int) -> bool:
         return is_punctuation(self._vocabulary.text([token]))
 
     def _peak_times(self, hypothesis: Hypothesis) -> list[int]:
         """For the prefix and the new tokens, in samples since the start of the recording."""
-        peaks = (self._history.start + self._decoder.starts[hypothesis.peaks]).tolist()
+        peaks = (self._history.start + self._window.starts[hypothesis.peaks(bool(self._options.z_score))]).tolist()
         # Punctuation is not spoken, and attends to whatever comes next. That would hold its word through a pause.
         for index, token in enumerate([*self._prefix, *hypothesis.tokens]):
             if index and self._is_mark(token):
@@ -103,7 +128,7 @@ class Step:
             peak = peaks[index] = history.next_speech(peaks[index])
             if wait and (index == 0 or ends_sentence(self._vocabulary.text(tokens[max(index - 3, 0) : index]))):
                 peaks[index] = max(peak, min(peak + wait, history.speech_end))
-        return POLICIES[str(self._options.policy)](Proposal(hypothesis.tokens, peaks[known:], self._horizon))
+        return POLICIES[str(self._options.policy)].allows(Proposal(hypothesis.tokens, peaks[known:], self._horizon))
 
     def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> list[int]:
         """Move the whole words among the first `count` new tokens into the history, and return them."""
@@ -122,9 +147,11 @@ class Step:
         history, options = self._history, self._options
         borders = sorted({*self._vocabulary.borders(history.tokens), len(history.tokens)})
         words = [self._vocabulary.text(history.tokens[start:end]) for start, end in pairwise(borders)]
-        # A transcript follows the order of the speech, so it can also be cut at a comma.
-        at_clauses = options.source_lang == options.target_lang
+        # A transcript follows the order of the speech, so with some words kept it can also be cut at a comma.
+        at_clauses = options.source_lang == options.target_lang and bool(options.history_length)
         dropped = words_to_drop(words, str(options.text_history), options.history_length or 0, at_clauses)
         cuts = borders[-1:] if afresh else borders[dropped:]
         tokens, until = history.capped_cut(cuts, withheld_peaks, self._max_kept, options.max_history_tokens)
         history.drop(tokens, until, options.context_tokens or 0)
+        if tokens and (text := history.tokens or history.draft):
+            text[0] = self._vocabulary.openers.get(text[0], text[0])

@@ -10,11 +10,13 @@ from numpy.typing import ArrayLike
 
 import simulagents
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, SAMPLES_PER_MS, Samples
+from simulagents.decoding import Hypothesis, Search, beam_search, greedy_search
 from simulagents.errors import InputError
 from simulagents.history import History
 from simulagents.languages import UNSPACED
-from simulagents.models.protocols import SpeechModel
+from simulagents.models.protocols import Decoder, SpeechModel
 from simulagents.options import Options
+from simulagents.policies import POLICIES
 from simulagents.step import Step
 from simulagents.text import Word, split_words
 from simulagents.voice import VoiceDetector
@@ -35,7 +37,8 @@ class Stream:
         if options.model not in (None, model.name):
             raise InputError(f"the options name {options.model}, but the model is {model.name}")
         self.model = model
-        self.options = model.prepare(options.with_defaults(model=model.name, skip_silence=not options.exact))
+        options = options.with_defaults(**POLICIES[options.policy].defaults if options.policy else {})
+        self.options = self._prepare(options.with_defaults(model=model.name, skip_silence=not options.exact))
         self.history = History()
         self.chunk_times: list[tuple[float, float]] = []  # when each chunk ended, and what it cost, in ms
         self._voice = VoiceDetector()
@@ -44,6 +47,8 @@ class Stream:
         # What may stay after a step, so that the next chunk fits.
         self._max_kept = self._max_audio - min(self._chunk, self._max_audio // 2)
         self._unread = NO_SAMPLES
+        self._heard = 0
+        self._decoder: Decoder | None = None
         self._all_written = True  # no speech has come since the model ended its text
         self._finished = False
 
@@ -85,40 +90,60 @@ class Stream:
         self._finished = True
         return self._read(self._unread, last=True)
 
+    def _prepare(self, options: Options) -> Options:
+        return self.model.prepare(options)
+
     @torch.inference_mode()
     def _read(self, chunk: Samples, last: bool) -> list[Word]:
         started = time.perf_counter()
-        delay_ms = (self.history.end + len(chunk)) / SAMPLES_PER_MS
-        tokens: list[int] = []
+        self._heard += len(chunk)
+        text, delay_ms = self._write(chunk, last), self._heard / SAMPLES_PER_MS
+        self.chunk_times.append((delay_ms, (time.perf_counter() - started) * 1000))
+        return split_words(text, delay_ms, self.by_character)
+
+    def _write(self, chunk: Samples, last: bool) -> str:
+        texts: list[str] = []
         while True:  # more than once only for a chunk that the window can't hold
             piece, chunk = np.split(chunk, [self._max_audio - len(self.history.audio)])
             if len(piece):
                 voiced = self._voice(piece)
                 self.history.hear(piece, voiced)
                 self._all_written = self._all_written and not voiced.any()
-            tokens += self._decide(last and not len(chunk))
+            texts += self._decide(last and not len(chunk))
             if not len(chunk):
-                break
-        self.chunk_times.append((delay_ms, (time.perf_counter() - started) * 1000))
-        return split_words(self.model.vocabulary.text(tokens), delay_ms, self.by_character)
+                return "".join(texts)
 
-    def _decide(self, last: bool) -> list[int]:
+    def _decide(self, last: bool) -> list[str]:
         history = self.history
         skips = bool(self.options.skip_silence)
         paused = skips and history.end - history.speech_end >= _PAUSE
+        full = len(history.audio) > self._max_kept
+        idle = (skips and self._all_written) or (
+            POLICIES[str(self.options.policy)].idles and not (last or paused or full)
+        )
         written = []
-        if len(history.audio) and not (skips and self._all_written):
-            if self.options.source_lang is None and not self._detect_language(last):
+        if len(history.audio) and not idle:
+            if self.options.source_lang is None and self.model.detects_language and not self._detect_language(last):
                 return []
             for _ in range(_MOST_STEPS):
-                tokens, outcome = Step(self.model, history, self.options, self._max_kept, last or paused).run()
-                written += tokens
+                text, outcome = self._step(flush=last or paused).run()
+                written.append(text)
                 if outcome != "again" or not history.voiced.any():
                     break
             self._all_written = paused or outcome == "ended"
         if paused or len(history.audio) > self._max_kept:
             history.drop_all_text(max(history.end - _LEAD_IN, history.speech_end), self.options.context_tokens or 0)
         return written
+
+    def _step(self, flush: bool) -> Step:
+        history, last, self._decoder = self.history, self._decoder, None
+        decoder = self._decoder = self.model.open(history.audio, history.context, self.options, last)
+        beams = self.options.beams or 1
+
+        def decode(search: Search, draft: list[int]) -> Hypothesis:
+            return beam_search(decoder, search, beams) if beams > 1 else greedy_search(decoder, search, draft)
+
+        return Step(decoder, decode, self.model.vocabulary, history, self.options, self._max_kept, flush)
 
     def _detect_language(self, last: bool) -> bool:
         """The language holds for the whole recording, so words wait until it is clear."""
@@ -135,5 +160,5 @@ class Stream:
                 return False
             if speech < _LANGUAGE_MOST_SPEECH and not full:
                 return False
-        self.options = self.model.prepare(self.options.replace(source_lang=language))
+        self.options = self._prepare(self.options.replace(source_lang=language))
         return True

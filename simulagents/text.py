@@ -1,13 +1,14 @@
 """From token ids to whole words. Everything else in the engine works on ids."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 import regex
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー。，、！？；：]"
-_WORD_BORDER = regex.compile(rf"(?<=\s)|(?=\s)|(?<={_UNSPACED})|(?={_UNSPACED})")
+_WORD_BORDER = regex.compile(rf"(?!\p{{M}})(?:(?<=\s)|(?=\s)|(?<={_UNSPACED})|(?={_UNSPACED}))")
 _CLOSERS = r"""["'”’»)\]」』]*\s*$"""
 _SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
 _CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
@@ -29,7 +30,8 @@ class Word(str):
 
 def split_words(text: str, delay_ms: float, by_character: bool) -> list[Word]:
     """The units that latency is counted in."""
-    units = regex.findall(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
+    # Not `regex`, whose white space differs from that of `str.split`, with which logs are read.
+    units = re.findall(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
     return [Word(unit, delay_ms, spaced=bool(space) or not by_character) for space, unit in units]
 
 
@@ -42,6 +44,8 @@ def running_text(words: Iterable[Word]) -> str:
 class Vocabulary:
     pieces: Sequence[bytes]  # each token's UTF-8 bytes, which need not be whole characters
     end_tokens: frozenset[int]
+    # For a model that starts its text without a space: what a token becomes when the text before it is dropped.
+    openers: Mapping[int, int] = field(default_factory=dict)
 
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")
@@ -71,11 +75,3 @@ def ends_sentence(text: str, or_clause: bool = False) -> bool:
 
 def is_punctuation(text: str) -> bool:
     return bool(regex.fullmatch(r"\p{P}+", text))
-
-
-def byte_level_pieces(token_strings: Iterable[str]) -> list[bytes]:
-    """Undo the printable alphabet that byte-level BPE vocabularies are stored in."""
-    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-    shifted = [byte for byte in range(256) if byte not in printable]
-    to_latin1 = {256 + rank: byte for rank, byte in enumerate(shifted)}
-    return [string.translate(to_latin1).encode("latin-1") for string in token_strings]

@@ -38,6 +38,7 @@ class ScriptedModel:
     """
 
     name, revision = "scripted", None
+    detects_language = False
 
     def __init__(self, script):
         pieces = [piece if isinstance(piece, bytes) else piece.encode() for piece, _ in script]
@@ -55,10 +56,11 @@ class ScriptedModel:
             cutoff_ms=500,
             text_history="punctuation",
             history_length=4,
+            max_new_tokens=32,
             max_audio_ms=30_000,
         )
 
-    def open(self, audio, context, options):
+    def open(self, audio, context, options, last=None):
         assert np.array_equal(audio, audio[0] + np.arange(len(audio))), "samples were lost or repeated"
         self.windows.append((int(audio[0]), int(audio[-1]) + 1))
         return ScriptedDecoder(self, *self.windows[-1])
@@ -87,6 +89,7 @@ class ScriptedDecoder:
 
     def feed(self, tokens, predictions):
         self.model.passes += 1
+        first = 0 if self.fed[0] else len(self.prompt) - 1
         logits = torch.full((*tokens.shape, len(self.model.vocabulary.pieces)), -20.0)
         rows = torch.zeros(*tokens.shape, len(self.starts))
         for beam, new in enumerate(tokens.tolist()):
@@ -95,7 +98,7 @@ class ScriptedDecoder:
                 predicted, time = self.model.predict(self.fed[beam][len(self.prompt) :], self.start, self.end)
                 logits[beam, index, predicted] = 0
                 rows[beam, index, min(np.searchsorted(self.starts, time - self.start), len(self.starts) - 1)] = 1
-        return logits[:, -predictions:], rows
+        return logits[:, -predictions:], rows[:, first:]
 
     def rewind(self, count):
         self.fed = [fed[: len(fed) - count] for fed in self.fed]

@@ -96,7 +96,9 @@ def test_rows_and_logits_equal_eager_attention_however_the_tokens_are_fed(tiny, 
     fed = [decoder.feed(part, 1) for part in tokens.tensor_split([9, 10], dim=1)]
     assert len(decoder.starts) == -(-samples // 320)
     rows = torch.cat([rows for _, rows in fed], dim=1)
-    torch.testing.assert_close(rows, expected[..., : len(decoder.starts)], atol=2e-5, rtol=1e-3)
+    torch.testing.assert_close(
+        rows, expected[:, len(decoder.prompt) - 1 :, : len(decoder.starts)], atol=2e-5, rtol=1e-3
+    )
     logits = fed[-1][0][0, 0]
     torch.testing.assert_close(logits[logits.isfinite()], output.logits[0, -1, logits.isfinite()], atol=2e-3, rtol=0)
 
@@ -112,7 +114,7 @@ def test_a_draft_saves_passes_and_changes_nothing(tiny, sample):
     prefix, rest = whole.tokens[:3], whole.tokens[3:]
     for draft, right in [(rest, len(rest)), ([*rest[:4], 500, 600], 4), ([500], 0), ([*rest, 500], len(rest))]:
         hypothesis, passes = search(prefix, draft)
-        assert (hypothesis.tokens, hypothesis.peaks) == (rest, whole.peaks)
+        assert (hypothesis.tokens, hypothesis.peaks()) == (rest, whole.peaks())
         assert passes == plain_passes - len(prefix) - right
 
 
@@ -257,7 +259,7 @@ def local_checkpoint(tmp_path, processor):
 
 
 def test_a_local_checkpoint_loads_and_says_which_heads_it_uses(local_checkpoint, sample, caplog):
-    model = load_model(local_checkpoint)
+    model = load_model(local_checkpoint, Options())
     assert "all heads of decoder layers 1 to 1" in caplog.text
     stream = Stream(model)
     assert stream.options.source_lang == "en"
@@ -276,10 +278,10 @@ def test_broken_checkpoints_are_named(local_checkpoint):
     ]:
         (local_checkpoint / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(InputError, match=message):
-            load_model(local_checkpoint)
+            load_model(local_checkpoint, Options())
     (local_checkpoint / "config.json").write_text(json.dumps(config))
     (local_checkpoint / "model.safetensors").write_bytes(b"cut off")
     with pytest.raises(InputError, match="can't load model"):
-        load_model(local_checkpoint)
+        load_model(local_checkpoint, Options())
     with pytest.raises(InputError, match="no such model folder"):
         load_model(local_checkpoint / "absent")

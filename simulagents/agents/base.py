@@ -20,6 +20,7 @@ from simulagents.text import running_text
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
+    from simulagents.stream import Stream
 
 
 class StreamingAgent(SpeechToTextAgent):
@@ -64,7 +65,12 @@ class StreamingAgent(SpeechToTextAgent):
             self.model.prepare(self.options)
 
     def build_states(self) -> StreamStates:
-        return StreamStates(lambda: simulagents.Stream(self.model, self.options))
+        def stream(spans: Any) -> "Stream":
+            from simulagents.segmented import new_stream
+
+            return new_stream(self.model, self.options, spans)
+
+        return StreamStates(stream)
 
     def policy(self, states: StreamStates | None = None) -> Action:
         states = states or self.states
@@ -89,3 +95,15 @@ class StreamAttAgent(StreamingAgent):
     """StreamAtt: AlignAtt on an encoder-decoder's cross-attention, with attention-based history selection."""
 
     defaults: ClassVar[dict[str, Any]] = {"policy": "streamatt"}
+
+
+class DOAAgent(StreamingAgent):
+    """DOA: the same rule on a decoder-only speech LLM, read from its self-attention to the audio tokens."""
+
+    defaults: ClassVar[dict[str, Any]] = {"policy": "doa"}
+
+
+class OfflineAgent(StreamingAgent):
+    """Waits for the end of each segment if `--segments` are given, and else of each utterance."""
+
+    defaults: ClassVar[dict[str, Any]] = {"policy": "offline"}

@@ -78,7 +78,9 @@ class RecordingInstance(SpeechToTextInstance):
     def send_source(self, segment_size: float = 10) -> Segment:
         with exit_on_input_error():
             # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
-            return super().send_source(max(segment_size - 1e-6, 1))
+            segment = super().send_source(max(segment_size - 1e-6, 1))
+        segment.config = {"spans": self.dataloader.recordings[self.index].spans}
+        return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
         if prediction.config.get("by_character"):
@@ -104,13 +106,18 @@ def read_test_set(args: Namespace) -> list[Recording]:
 
 @register_dataloader(NAME)
 class RecordingLoader(SpeechToTextDataloader):
+    def __init__(self, recordings: list[Recording]) -> None:
+        super().__init__(
+            [recording.path for recording in recordings], [recording.reference for recording in recordings]
+        )
+        self.recordings = recordings
+
     @classmethod
     def from_args(cls, args: Namespace) -> Self:
         args.source_type, args.target_type = "speech", "text"
         INSTANCE_TYPE_DICT["speech-text"] = RecordingInstance
         with exit_on_input_error():
-            recordings = read_test_set(args)
-        return cls([recording.path for recording in recordings], [recording.reference for recording in recordings])
+            return cls(read_test_set(args))
 
     def preprocess_source(self, source: Path) -> LazySamples:
         return LazySamples(source)

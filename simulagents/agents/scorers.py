@@ -14,9 +14,10 @@ from simuleval.evaluator.scorers.quality_scorer import (
 
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.logs import LoggedTalk
-from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, has_mweralign
+from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, bleu_tokenizer_for, has_mweralign
 from simulagents.evaluation.testsets import read_segmentation
 from simulagents.flags import add_segmentation_flags
+from simulagents.languages import language_code
 
 logger = logging.getLogger("simulagents")
 _STOCK_QUALITY = dict(QUALITY_SCORERS_DICT)
@@ -76,6 +77,9 @@ class _LongQuality(QualityScorer):
     def from_args(cls, args: Namespace) -> QualityScorer:
         # Short-form BLEU stays SimulEval's own. Its WER does not, since it needs a package that it lacks.
         if cls.key == "bleu" and getattr(args, "segments", None) is None:
+            language = args.target_lang or getattr(args, "source_lang", None)
+            if language and args.sacrebleu_tokenizer == "13a":
+                args.sacrebleu_tokenizer = bleu_tokenizer_for(language_code(language))
             return _STOCK_QUALITY["BLEU"].from_args(args)
         return cls(_Evaluation.of(args))
 

@@ -1,7 +1,7 @@
 """What an agent knows about the recording in progress."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simuleval.agents.states import AgentStates
 from simuleval.data.segments import Segment
@@ -16,13 +16,14 @@ if TYPE_CHECKING:
 class StreamStates(AgentStates):
     """Holds the pruned audio and text, in `history`. SimulEval's ever-growing `source` and `target` stay empty."""
 
-    def __init__(self, new_stream: Callable[[], "Stream"]) -> None:
+    def __init__(self, new_stream: Callable[[Any], "Stream"]) -> None:
         self._new_stream = new_stream
         super().__init__()
 
     def reset(self) -> None:
         super().reset()
         self._stream: Stream | None = None
+        self._spans = None  # the reference segments, if the loader has them
         self._resampler = Resampler()
         self._unread: list[Samples] = []
 
@@ -30,7 +31,7 @@ class StreamStates(AgentStates):
     def stream(self) -> "Stream":
         # Made on first use, since SimulEval resets an agent before it says which device to use.
         if self._stream is None:
-            self._stream = self._new_stream()
+            self._stream = self._new_stream(self._spans)
         return self._stream
 
     @property
@@ -39,6 +40,7 @@ class StreamStates(AgentStates):
 
     def update_source(self, segment: Segment) -> None:
         self.source_finished = segment.finished
+        self._spans = segment.config.get("spans")
         if not segment.is_empty:
             self.source_sample_rate = segment.sample_rate
             self._unread.append(self._resampler.convert(segment.content, segment.sample_rate))

@@ -44,13 +44,15 @@ def execute(args: Namespace) -> None:
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
 
+    from simulagents.segmented import new_stream
+
     model = simulagents.load_model(options=options)
-    _check_resumable(talks, recordings, simulagents.Stream(model, options).settings["options"])
+    _check_resumable(talks, recordings, new_stream(model, options, recordings[0].spans).settings["options"])
     if log and args.overwrite:
         log.unlink(missing_ok=True)
     with _Display(recordings[len(talks) :], show_words=bool(args.files) or log is None) as display:
         for index, recording in list(enumerate(recordings))[len(talks) :]:
-            line = run_recording(simulagents.Stream(model, options), recording, display.advance)
+            line = run_recording(new_stream(model, options, recording.spans), recording, display.advance)
             if log:
                 append_to_log(log, index, line)
             display.end_line()

@@ -17,7 +17,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bleu-tokenizer",
         choices=("13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"),
-        help="default: 13a, zh for Chinese, char for other unspaced languages",
+        help="default: 13a, zh for Chinese, ja-mecab for Japanese, char for other unspaced languages",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -45,6 +45,10 @@ def has_mweralign() -> bool:
     return importlib.util.find_spec("mweralign") is not None
 
 
+def bleu_tokenizer_for(language: str) -> str:
+    return {"zh": "zh", "yue": "zh", "ja": "ja-mecab"}.get(language, "char" if language in UNSPACED else "13a")
+
+
 class Scores:
     """Without a segmentation, each recording is one segment with the reference that its log line holds."""
 
@@ -70,8 +74,7 @@ class Scores:
         self.language = language_code(target_lang or self._logged_language() or self._reference_language())
         self._by_character = self.language in UNSPACED
         self._words = [talk.units(self._by_character) for talk in talks]
-        unspaced_tokenizer = "zh" if self.language in ("zh", "yue") else "char"
-        self._bleu = BLEU(tokenize=bleu_tokenizer or (unspaced_tokenizer if self._by_character else "13a"))
+        self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))
         self._chrf = CHRF()
 
     def _logged_language(self) -> str | None:

@@ -31,6 +31,7 @@ class Recording:
     path: Path
     seconds: float | None  # by its header
     reference: str = ""
+    spans: Sequence[tuple[float, float]] | None = None  # the start and end of each reference segment, in ms
 
 
 def read_text(path: Path) -> str:
@@ -74,12 +75,14 @@ def read_recordings(paths: Sequence[Path], target: Path | None, talks: Segmentat
     """Check everything that could stop a run later, and give each recording its reference."""
     seconds = [check_audio(path) for path in paths]
     references = [""] * len(paths)
+    spans: Sequence[list[tuple[float, float]] | None] = [None] * len(paths)
     if talks is not None:
         names = match_talks([str(path) for path in paths], talks, "the source list")
         references = [" ".join(segment.reference for segment in talks[name]) for name in names]
+        spans = [[(part.offset_ms, part.offset_ms + part.duration_ms) for part in talks[name]] for name in names]
     if target is not None:
         references = read_aligned_lines(target, len(paths), "recordings")
-    return [Recording(*fields) for fields in zip(paths, seconds, references, strict=True)]
+    return [Recording(*fields) for fields in zip(paths, seconds, references, spans, strict=True)]
 
 
 def read_segmentation(segments: Path | None, references: Path | None) -> Segmentation | None:

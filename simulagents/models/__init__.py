@@ -1,46 +1,58 @@
 """Finds the family that a checkpoint belongs to, and loads it."""
 
 import importlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from safetensors import SafetensorError
 from transformers import PreTrainedConfig
 
-from simulagents.errors import InputError, one_line
-from simulagents.models.protocols import SpeechModel
-from simulagents.options import DEFAULT_MODEL, Options
+from simulagents.errors import InputError
+from simulagents.models.checkpoint import Checkpoint, naming_the_model
+from simulagents.options import Options, default_model
 
 # A checkpoint's `model_type`, and the class in this package that runs it.
-FAMILIES = {"whisper": "whisper.Whisper"}
+FAMILIES = {
+    "whisper": "whisper.Whisper",
+    "seamless_m4t": "seamless.Seamless",
+    "seamless_m4t_v2": "seamless.SeamlessV2",
+    "canary": "canary.Canary",
+    "phi4_multimodal": "phi4.Phi4",
+    "qwen3_omni_moe": "qwen_omni.Qwen3Omni",
+    "qwen3_omni_moe_thinker": "qwen_omni.Qwen3Omni",
+    "qwen2_5_omni": "qwen_omni.Qwen25Omni",
+    "qwen2_5_omni_thinker": "qwen_omni.Qwen25Omni",
+    "qwen3_asr": "qwen3_asr.Qwen3Asr",
+    "voxtral": "voxtral.Voxtral",
+}
+# Checkpoints whose main branch works only with the code in their repository, which we never run.
+_NATIVE_REVISIONS = {"microsoft/Phi-4-multimodal-instruct": "refs/pr/70"}
 
 
-def load_model(name: str | Path | None = None, options: Options | None = None) -> SpeechModel:
-    """Load a checkpoint from the Hugging Face Hub or a local folder.
+def load_model(name: str | Path | None = None, options: Options | None = None) -> Checkpoint:
+    """Load a checkpoint from a local folder, or from the Hugging Face Hub by `name` or `name@revision`.
 
     With `options`, a task that the model can't do is refused before its weights are fetched, and they load
-    for that device and precision. A stream that asks for another pair loads a second copy.
+    for that device and precision. Without, they load with the first stream.
     """
-    options = options or Options()
-    name = str(name or options.model or DEFAULT_MODEL)
-    if name.startswith((".", "/")) and not Path(name).is_dir():
-        raise InputError(f"no such model folder: {name}")
-    with _naming_the_model(name):
-        family = PreTrainedConfig.get_config_dict(name)[0].get("model_type")
-        if family is None:
-            raise InputError(f"{name} has no config.json in the format of transformers")
-        if family not in FAMILIES:
-            raise InputError(f"{name} is a {family} model; supported: {', '.join(FAMILIES)}")
-        module, class_name = FAMILIES[family].split(".")
-        model: SpeechModel = getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(name)
+    asked = options or Options()
+    model = read_model(str(name or asked.model or default_model(asked.policy)))
+    if options is not None:
         model.prepare(options)
     return model
 
 
-@contextmanager
-def _naming_the_model(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"can't load model {name}: {one_line(error)}") from error
+def read_model(name: str) -> Checkpoint:
+    """Everything but the weights."""
+    if name.startswith((".", "/")) and not Path(name).is_dir():
+        raise InputError(f"no such model folder: {name}")
+    path, _, asked = (name, "", "") if Path(name).is_dir() else name.partition("@")
+    revision = asked or _NATIVE_REVISIONS.get(path)
+    with naming_the_model(name):
+        family = PreTrainedConfig.get_config_dict(path, revision=revision)[0].get("model_type")
+        if family is None:
+            raise InputError(f"{name} has no config.json in the format of transformers")
+        if family == "phi4mm":
+            raise InputError(f"{name} needs its repository's own code; use revision refs/pr/70 of Phi-4-multimodal")
+        if family not in FAMILIES:
+            raise InputError(f"{name} is a {family} model; supported: {', '.join(FAMILIES)}")
+        module, class_name = FAMILIES[family].split(".")
+        return getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(name, path, revision)

@@ -4,21 +4,27 @@ import torch
 from torch import nn
 
 
-class _OneDnnLinear(nn.Module):
+class _PackedLinear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
-        self._bias = None if linear.bias is None else linear.bias.data
+        self.bias = None if linear.bias is None else linear.bias.data
+        self.weight = linear.weight.new_empty(0)  # some models read their dtype off it
+
+
+class _OneDnnLinear(_PackedLinear):
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__(linear)
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
+        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
 
 
-class _HalfWeightLinear(nn.Module):
+class _HalfWeightLinear(_PackedLinear):
     """Computes in fp32 on weights stored in fp16. A pass over a few tokens is bound by reading the weights."""
 
     def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
+        super().__init__(linear)
         self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight, linear.bias)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -12,18 +12,27 @@ from simulagents.options import Options
 from simulagents.text import Vocabulary
 
 
-class Decoder(Protocol):
+class TimeAxis(Protocol):
+    @property
+    def starts(self) -> NDArray[np.int64]:
+        """The first sample of each audio position, from the start of the window."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tokens fit after the prompt."""
+
+
+class Decoder(TimeAxis, Protocol):
     """A model opened on one window of audio. It holds the key-value cache."""
 
     prompt: list[int]  # the tokens before the text; in a decoder-only model, the audio's among them
-    capacity: int  # how many tokens fit after the prompt
-    starts: NDArray[np.int64]  # the first sample of each audio position, from the start of the window
 
     def feed(self, tokens: torch.Tensor, predictions: int) -> tuple[torch.Tensor, torch.Tensor]:
         """Append `tokens` (beams, T) to what was fed before.
 
         Returns fp32 logits (beams, predictions, vocabulary) after each of the last `predictions` tokens,
-        and attention rows (beams, T, audio positions). A row belongs to the token that it predicts.
+        and attention rows (beams, rows, audio positions) for the tokens from the last of the prompt on.
+        A row belongs to the token that it predicts. The first call holds the whole prompt.
         """
 
     def rewind(self, count: int) -> None:
@@ -38,7 +47,10 @@ class SpeechModel(Protocol):
 
     name: str
     revision: str | None
-    vocabulary: Vocabulary
+    detects_language: bool
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
 
     def prepare(self, options: Options) -> Options:
         """Refuse what the model can't do, load its weights, and fill in its defaults.
@@ -49,5 +61,8 @@ class SpeechModel(Protocol):
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
         """The likeliest spoken language and its probability."""
 
-    def open(self, audio: Samples, context: Sequence[int], options: Options) -> Decoder:
-        """`context` is the text written just before this audio."""
+    def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
+        """`context` is the text written just before this audio.
+
+        `last` is the stream's previous decoder, which is given up: the new one may take what still holds from it.
+        """

@@ -1,7 +1,9 @@
 """Reads chosen attention rows while SDPA does the real work, with no eager attention and no hooks."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -10,30 +12,50 @@ from transformers.masking_utils import sdpa_mask
 
 IMPLEMENTATION = "simulagents_tap"
 
+Heads = Mapping[torch.nn.Module, Sequence[int]]  # attention modules, and which of their heads to read
+
+# Not an argument of the forward call, because some models don't pass theirs on. Each thread has its own.
+_active: ContextVar["AttentionTap | None"] = ContextVar("attention_tap", default=None)
+
 
 class AttentionTap:
-    """Pass one to a forward call as `attention_tap=`. It lives for that call, so models stay shareable."""
+    """Within `with`, averages the attention of the last `queries` queries over `heads`, and keeps `columns`."""
 
-    def __init__(self, heads: Mapping[torch.nn.Module, torch.Tensor]) -> None:
-        self._heads = heads
-        self._weights: list[torch.Tensor] = []
+    def __init__(self, heads: Heads, queries: int, columns: slice, causal: bool) -> None:
+        self._heads, self._queries, self._columns, self._causal = heads, queries, columns, causal
+        self._sums: list[torch.Tensor] = []
+
+    def __enter__(self) -> Self:
+        self._restore = _active.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _active.reset(self._restore)
 
     def record(
-        self,
-        module: torch.nn.Module,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        bias: torch.Tensor | None,
-        scaling: float,
+        self, module: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor | None, scale: float
     ) -> None:
-        if (heads := self._heads.get(module)) is None:
+        if module not in self._heads:
             return
-        scores = query[:, heads].float() @ key[:, heads].float().mT * scaling
-        self._weights.append((scores if bias is None else scores + bias).softmax(-1))
+        first, length = query.shape[2] - self._queries, key.shape[2]
+        # Heads that share their keys are multiplied as one, so the keys need no copies.
+        grouped = query[:, :, first:].float().reshape(len(query), key.shape[1], -1, query.shape[3])
+        scores = (grouped @ key.float().mT * scale).view(*query.shape[:2], self._queries, length)
+        if mask is not None:
+            mask = mask[:, :, -self._queries :]
+        elif self._causal and self._queries > 1:  # SDPA applies this one without being given it
+            mask = scores.new_ones(self._queries, length, dtype=torch.bool).tril(length - self._queries)
+        if mask is not None:
+            scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+        # The softmax is over all keys. Taking the audio's first would give each head the same weight.
+        self._sums.append(scores[:, self._heads[module]].softmax(-1)[..., self._columns].sum(1))
 
     def rows(self) -> torch.Tensor:
-        """The mean over the chosen heads: (beams, queries, keys)."""
-        return torch.cat(self._weights, dim=1).mean(1)
+        """(beams, queries, columns), on the CPU."""
+        if len(self._sums) != len(self._heads):
+            raise RuntimeError("the model's attention did not go through transformers' AttentionInterface")
+        total = torch.stack([part.to(self._sums[0].device) for part in self._sums]).sum(0)
+        return total.cpu() / sum(map(len, self._heads.values()))
 
 
 def _tapped_attention(
@@ -42,13 +64,11 @@ def _tapped_attention(
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
-    *,
-    scaling: float,
-    attention_tap: AttentionTap | None = None,
+    scaling: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    if attention_tap is not None:
-        attention_tap.record(module, query, key, attention_mask, scaling)
+    if (tap := _active.get()) is not None:
+        tap.record(module, query, key, attention_mask, scaling or query.shape[3] ** -0.5)
     return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
 
 

@@ -1,16 +1,15 @@
 """Runs transformers' Whisper layers on a window of audio, without paying for 30 s of padding."""
 
 import math
-from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import gelu
-from transformers import DynamicCache, EncoderDecoderCache, WhisperFeatureExtractor
-from transformers import WhisperForConditionalGeneration as Network
+from transformers import WhisperFeatureExtractor
 
 from simulagents.audio import Samples
-from simulagents.models.tap import AttentionTap
+from simulagents.models.decoder import CrossDecoder, Network
 
 SAMPLES_PER_FRAME = 320
 # Padding frames that are never thinned: the model finds the end of speech and of its input there.
@@ -55,47 +54,18 @@ def encode(
     return encoder.layer_norm(hidden), bias
 
 
-class WhisperDecoder:
-    def __init__(
-        self,
-        network: Network,
-        encoded: tuple[torch.Tensor, torch.Tensor | None],
-        samples: int,
-        prompt: list[int],
-        heads: Mapping[torch.nn.Module, torch.Tensor],
-        banned: torch.Tensor,
-        banned_first: Sequence[int] = (),
-    ) -> None:
-        self.prompt = prompt
-        self.capacity = network.config.max_target_positions - len(prompt)
-        self.starts = np.arange(0, samples, SAMPLES_PER_FRAME)
-        self._network, self._heads = network, heads
-        self._states, self._bias = encoded
-        self._banned, self._banned_first = banned, list(banned_first)
-        self._cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+class WhisperDecoder(CrossDecoder):
+    def __init__(self, network: Network, encoded: tuple[torch.Tensor, torch.Tensor | None], *common: Any) -> None:
+        states, self._bias = encoded
+        super().__init__(network.model.decoder, states, *common)
 
-    def feed(self, tokens: torch.Tensor, predictions: int) -> tuple[torch.Tensor, torch.Tensor]:
-        decoder, device = self._network.model.decoder, self._states.device
-        start = self._cache.get_seq_length()
-        end = start + tokens.shape[1]
-        hidden = decoder.embed_tokens(tokens.to(device)) + decoder.embed_positions.weight[start:end]
+    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Transformers' own forward has no way to pass the padding's bias on."""
+        decoder, start, end = self._decoder, self._fed, self._fed + tokens.shape[1]
+        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[start:end]
         causal = None  # SDPA's own mask is right for a first pass, and one token needs none
         if start and end - start > 1:
-            causal = torch.ones(end - start, end, dtype=torch.bool, device=device).tril(start)
-        tap = AttentionTap(self._heads)
+            causal = torch.ones(end - start, end, dtype=torch.bool, device=tokens.device).tril(start)
         for layer in decoder.layers:
-            hidden = layer(hidden, causal, self._states, self._bias, cache=self._cache, attention_tap=tap)
-        logits = self._network.proj_out(decoder.layer_norm(hidden[:, -predictions:])).float() + self._banned
-        if (first := len(self.prompt) - 1 - (end - predictions)) in range(predictions):
-            logits[:, first, self._banned_first] = -math.inf
-        return logits, tap.rows()[..., : len(self.starts)]
-
-    def rewind(self, count: int) -> None:
-        self._cache.self_attention_cache.crop(-count)
-
-    def select(self, beams: Sequence[int]) -> None:
-        self._cache.self_attention_cache.reorder_cache(torch.tensor(beams, device=self._states.device))
-        # All beams hear the same audio, so they get views of it and not copies.
-        for layer in self._cache.cross_attention_cache.layers:
-            layer.keys = layer.keys[:1].expand(len(beams), -1, -1, -1)
-            layer.values = layer.values[:1].expand(len(beams), -1, -1, -1)
+            hidden = layer(hidden, causal, self._states, self._bias, cache=self._cache)
+        return decoder.layer_norm(hidden)

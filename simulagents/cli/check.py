@@ -1,0 +1,95 @@
+"""Test a checkpoint on a short clip: tokens against generate, rows against eager attention, then streaming."""
+
+import itertools
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import simulagents
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, check_audio, read_audio
+from simulagents.cli.demo import SAMPLE
+from simulagents.errors import InputError
+from simulagents.options import Options
+from simulagents.text import running_text
+
+if TYPE_CHECKING:
+    from simulagents.models.checkpoint import Checkpoint
+
+_CLIP = 7 * SAMPLE_RATE
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", default=SUPPRESS, metavar="MODEL", help="Hub name or folder")
+    parser.add_argument("--audio", type=Path, help="its first 7 s are used (default: a bundled Spanish sample)")
+    parser.add_argument("--output", type=Path, help="the picture (default: alignment.png, or the next free number)")
+    Options.add_flags(parser)
+
+
+def execute(args: Namespace) -> None:
+    options = Options.from_flags(args)
+    if options.model is None:
+        raise InputError("name the model to check")
+    if args.audio and not options.source_lang:
+        raise InputError("give --source-lang with --audio")
+    picture = _picture_path(args.output)
+    audio = _clip(args.audio or SAMPLE / "sample.ogg")
+
+    from simulagents.models import read_model
+    from simulagents.selftest import Finding, SelfTest
+
+    model = read_model(options.model)
+    options = _with_a_task(model, options)
+    usual = model.resolve(options)
+    precision = options.precision or ("fp32" if usual.device == "cpu" else usual.precision)
+    exact = model.prepare(options.replace(exact=True, precision=precision, padding_stride=None, skip_silence=None))
+    print(f"{model.name}: {exact.source_lang} to {exact.target_lang}, {exact.policy}, {precision} on {exact.device}")
+    test = SelfTest(model, audio, exact)
+    print(f"Prompt:   {test.prompt()!r}\nOffline:  {model.vocabulary.text(test.ours.tokens).strip()}")
+    stream = simulagents.Stream(model, options.replace(precision=precision))
+    words = stream.push(audio) + stream.finish()
+    chunks = itertools.groupby(words, lambda word: word.delay_ms)
+    print("Streamed:", *(f"[{delay / 1000:g} s]{running_text(written)}" for delay, written in chunks))
+
+    findings = [test.tokens(), test.rows(), Finding(bool(words), f"streaming wrote {len(words)} words")]
+    for finding in findings:
+        print(f"{'ok' if finding.passed else 'FAILED':<10}{finding.text}")
+    if test.ours.tokens:
+        test.save_picture(picture)
+        print(f"The alignment is in {picture}. Its peaks should follow the speech from left to right.")
+    if not all(finding.passed for finding in findings):
+        raise SystemExit(1)
+
+
+def _picture_path(asked: Path | None) -> Path:
+    if asked is None:
+        names = (Path(f"alignment{f'-{number}' if number > 1 else ''}.png") for number in itertools.count(1))
+        return next(path for path in names if not path.exists())
+    if asked.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise InputError(f"--output names the picture, so {asked} must end in .png, .pdf or .svg")
+    if asked.exists():
+        raise InputError(f"{asked} exists; give another --output")
+    asked.parent.mkdir(parents=True, exist_ok=True)
+    return asked
+
+
+def _clip(path: Path) -> Samples:
+    check_audio(path)
+    audio = NO_SAMPLES
+    for block in read_audio(path):
+        if len(audio := np.concatenate([audio, block])) >= _CLIP:
+            break
+    return audio[:_CLIP]
+
+
+def _with_a_task(model: "Checkpoint", options: Options) -> Options:
+    """If none is given, the first that the model can do with the Spanish sample."""
+    if options.source_lang:
+        return options
+    for source, target in [("es", "en"), ("es", "es")]:
+        with suppress(InputError):
+            model.resolve(task := options.with_defaults(source_lang=source, target_lang=target))
+            return task
+    return options.replace(source_lang="en")

@@ -1,0 +1,86 @@
+"""The `Decoder` protocol on a network of transformers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import DynamicCache, EncoderDecoderCache
+
+from simulagents.models.tap import AttentionTap, Heads
+
+Network = Any  # a model of transformers
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of audio and the task, as the network takes them."""
+
+    inputs: dict[str, torch.Tensor]  # the features, named as `generate` wants them
+    prompt: list[int]
+    starts: NDArray[np.int64]
+    capacity: int
+    first_column: int = 0  # where the audio begins among the keys
+    banned_first: Sequence[int] = ()  # tokens that the text may not start with
+
+    @property
+    def columns(self) -> slice:
+        return slice(self.first_column, self.first_column + len(self.starts))
+
+
+class TappedDecoder(ABC):
+    causal: bool  # whether the rows come from self-attention
+
+    def __init__(self, window: Window, heads: Heads, output: torch.nn.Module, banned: torch.Tensor) -> None:
+        self.window = window
+        self.prompt, self.capacity, self.starts = window.prompt, window.capacity, window.starts
+        self._heads, self._output, self._banned = heads, output, banned
+        self._text_cache = DynamicCache()
+        self._fed = 0
+
+    @abstractmethod
+    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """The last hidden states of `tokens`, which follow the `_fed` tokens before them."""
+
+    def feed(self, tokens: torch.Tensor, predictions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        queries = tokens.shape[1] - max(len(self.prompt) - 1 - self._fed, 0)
+        with AttentionTap(self._heads, queries, self.window.columns, self.causal) as tap:
+            hidden = self._forward(tokens.to(self._banned.device))
+        self._fed += tokens.shape[1]
+        logits = self._output(hidden[:, -predictions:]).to(self._banned) + self._banned
+        if (first := len(self.prompt) - 1 - (self._fed - predictions)) in range(predictions):
+            logits[:, first, list(self.window.banned_first)] = -math.inf
+        return logits, tap.rows()
+
+    def rewind(self, count: int) -> None:
+        self._text_cache.crop(-count)
+        self._fed -= count
+
+    def select(self, beams: Sequence[int]) -> None:
+        self._text_cache.reorder_cache(torch.tensor(beams, device=self._banned.device))
+
+
+class CrossDecoder(TappedDecoder):
+    """The decoder of an encoder-decoder, on the encoder's `states` (1, positions, width)."""
+
+    causal = False
+
+    def __init__(self, decoder: Network, states: torch.Tensor, *common: Any) -> None:
+        super().__init__(*common)
+        self._decoder, self._states = decoder, states
+        self._cache = EncoderDecoderCache(self._text_cache, DynamicCache())
+
+    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        states = self._states.expand(len(tokens), -1, -1)
+        return self._decoder(tokens, encoder_hidden_states=states, cache=self._cache, use_cache=True).last_hidden_state
+
+    def select(self, beams: Sequence[int]) -> None:
+        super().select(beams)
+        # All beams hear the same audio, so they get views of it and not copies.
+        for layer in self._cache.cross_attention_cache.layers:
+            layer.keys = layer.keys[:1].expand(len(beams), -1, -1, -1)
+            layer.values = layer.values[:1].expand(len(beams), -1, -1, -1)

@@ -1,0 +1,51 @@
+"""What Qwen's audio models share: their chat format, and an encoder that works in separate blocks of audio."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simulagents.audio import SAMPLE_RATE
+from simulagents.models.speech_llm import Inputs, SpeechLlm
+
+_FRAMES_PER_SECOND = 100
+
+
+class Qwen(SpeechLlm):
+    @abstractmethod
+    def block_frames(self) -> int:
+        """The mel frames that attend to each other in the encoder, counted from the start of the window."""
+
+    @abstractmethod
+    def token_count(self, frames: int) -> int: ...
+
+    def end_tokens(self) -> Collection[int]:
+        return self.token("<|im_end|>"), self.token("<|endoftext|>")
+
+    def unchanged(self, inputs: Inputs, last: Inputs) -> tuple[int, Inputs]:
+        # Compared, not inferred from time: a louder sound later on raises the floor of all features.
+        new, old, size = inputs["input_features"], last["input_features"], self.block_frames()
+        # The rest is encoded as it would be in the whole only if it has a full second, which sets the padding.
+        most = min(old.shape[-1], new.shape[-1] - _FRAMES_PER_SECOND)
+        frames = 0
+        while frames + size <= most and new[..., frames : frames + size].equal(old[..., frames : frames + size]):
+            frames += size
+        return self.token_count(frames), {name: value[..., frames:].contiguous() for name, value in inputs.items()}
+
+
+class Qwen3Audio(Qwen):
+    """Each second is convolved alone into 13 tokens, the last of them half as long as the others."""
+
+    samples_per_token = SAMPLE_RATE / 13
+
+    def block_frames(self) -> int:
+        return self.config.audio_config.n_window_infer
+
+    def token_count(self, frames: int) -> int:
+        seconds, rest = divmod(frames, _FRAMES_PER_SECOND)
+        return 13 * seconds + -(-rest // 8)
+
+    def token_starts(self, count: int) -> NDArray[np.int64]:
+        seconds, rest = np.divmod(np.arange(count), 13)
+        return seconds * SAMPLE_RATE + rest * 1280

@@ -1,0 +1,168 @@
+"""Decoder-only models, whose prompt holds the audio as a run of tokens."""
+
+import dataclasses
+import re
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from simulagents.audio import SAMPLES_PER_MS, Samples
+from simulagents.errors import InputError
+from simulagents.languages import language_name
+from simulagents.models.checkpoint import Checkpoint, on_device
+from simulagents.models.decoder import Network, TappedDecoder, Window
+from simulagents.models.protocols import Decoder
+from simulagents.models.tokens import unspaced_twins
+from simulagents.options import Options
+from simulagents.text import Vocabulary
+
+Inputs = dict[str, torch.Tensor]
+
+# The DOA paper's settings, with the middle one of its cutoffs.
+DOA_DEFAULTS = {"z_score": True, "cutoff_frames": 10, "max_audio_ms": 60_000}
+
+
+class SpeechLlm(Checkpoint):
+    attention_policy = "doa"
+    defaults: ClassVar[dict[str, Any]] = DOA_DEFAULTS
+    unused_options = ("padding_stride", "context_tokens")
+    spreads_over_gpus = True
+
+    # The prompt, with the model's tags, {audio}, and any of {instruction}, {source} and {target}.
+    template: ClassVar[str]
+    transcription: ClassVar[str]  # the default instructions
+    translation: ClassVar[str]
+    samples_per_token: ClassVar[float]
+
+    @abstractmethod
+    def features(self, audio: Samples) -> tuple[Inputs, int]:
+        """The encoder's inputs, and how many tokens it will make of them."""
+
+    @abstractmethod
+    def embed_audio(self, network: Network, inputs: Inputs) -> torch.Tensor:
+        """(tokens, width)"""
+
+    def token_starts(self, count: int) -> NDArray[np.int64]:
+        return np.arange(count) * int(self.samples_per_token)
+
+    def unchanged(self, inputs: Inputs, last: Inputs) -> tuple[int, Inputs]:
+        """How many tokens get the very embedding that they had with the `last` inputs, and the inputs of the rest."""
+        return 0, inputs
+
+    def language_model(self, network: Network) -> Network:
+        return network.model.language_model
+
+    def audio_token(self) -> int:
+        return self.config.audio_token_id
+
+    def max_positions(self) -> int:
+        return self.config.get_text_config().max_position_embeddings
+
+    def task_template(self, options: Options) -> str:
+        return self.template
+
+    def attention_shape(self) -> tuple[int, int]:
+        config = self.config.get_text_config()
+        return config.num_hidden_layers, config.num_attention_heads
+
+    def attention_modules(self, network: Network) -> Sequence[torch.nn.Module]:
+        return [layer.self_attn for layer in self.language_model(network).layers]
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        vocabulary = super().vocabulary
+        return dataclasses.replace(vocabulary, openers=unspaced_twins(vocabulary))
+
+    def task_defaults(self, options: Options) -> dict[str, Any]:
+        transcribes = options.source_lang == options.target_lang
+        return self.defaults | {"prompt": self.transcription if transcribes else self.translation}
+
+    def resolve(self, options: Options) -> Options:
+        options = super().resolve(options)
+        text = sum(map(len, self._text_around_audio(options)))
+        audio = int((options.max_audio_ms or 0) * SAMPLES_PER_MS / self.samples_per_token)
+        if text + audio + options.max_history_tokens + (options.max_new_tokens or 0) > self.max_positions():
+            raise InputError(
+                f"{self.name} has room for {self.max_positions()} tokens, too few for a prompt of {text}, audio of "
+                f"{audio} and the text; shorten the prompt or lower max_audio_ms"
+            )
+        return options
+
+    def instruction(self, options: Options) -> str:
+        return _name_languages(options.prompt or "", options)
+
+    def _text_around_audio(self, options: Options) -> tuple[list[int], list[int]]:
+        def encoded(template: str) -> list[int]:
+            tokens = []
+            for index, part in enumerate(re.split(r"(<[^<>\s]+>|\[/?[A-Z_]+\])", template)):
+                if index % 2:
+                    tokens.append(self.token(part))
+                    continue
+                text = _name_languages(part, options).replace("{instruction}", self.instruction(options))
+                with self._lock:  # this setting changes the tokenizer for the length of the call
+                    # A tag in the user's instruction stays text.
+                    tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+            return tokens
+
+        before, after = self.task_template(options).split("{audio}")
+        return encoded(before), encoded(after)
+
+    def window(self, audio: Samples, options: Options) -> Window:
+        inputs, count = self.features(audio)
+        before, after = self._text_around_audio(options)
+        prompt = [*before, *[self.audio_token()] * count, *after]
+        starts = self.token_starts(count)
+        # Tokens of padding are in the prompt, but they are not the newest audio.
+        return Window(inputs, prompt, starts[starts < len(audio)], self.max_positions() - len(prompt), len(before))
+
+    def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
+        network, window = self.network(options), self.window(audio, options)
+        decoder = _LlmDecoder(self.language_model(network), *self.decoder_parts(window, options))
+        kept, inputs = 0, window.inputs
+        before = window.prompt[: window.first_column]
+        if isinstance(last, _LlmDecoder) and last.prompt[: last.window.first_column] == before:
+            kept, inputs = self.unchanged(inputs, last.window.inputs)
+            decoder.inherit(last, len(before) + kept)
+        embedded = self.embed_audio(network, on_device(inputs, network))
+        if kept + len(embedded) != (expected := window.prompt.count(self.audio_token())):
+            raise InputError(f"the encoder of {self.name} made {kept + len(embedded)} tokens, not {expected}")
+        decoder.place_audio(embedded, len(before) + kept)
+        return decoder
+
+
+def _name_languages(text: str, options: Options) -> str:
+    if options.source_lang is None:
+        text = re.sub(r"\{source\} ?", "", text)
+    for field, language in [("{source}", options.source_lang), ("{target}", options.target_lang)]:
+        text = text.replace(field, language_name(language)) if field in text and language else text
+    return text
+
+
+class _LlmDecoder(TappedDecoder):
+    causal = True
+
+    def __init__(self, language_model: Network, *common: Any) -> None:
+        super().__init__(*common)
+        self._language_model = language_model
+        self._inherited = 0
+
+    def inherit(self, last: "_LlmDecoder", count: int) -> None:
+        """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""
+        last.select([0])
+        last.rewind(last._fed - count)
+        self._text_cache, self._inherited = last._text_cache, count
+
+    def place_audio(self, embedded: torch.Tensor, position: int) -> None:
+        self._audio, self._audio_position = embedded, position
+
+    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        embedded = self._language_model.get_input_embeddings()(tokens)
+        if not self._fed:
+            embedded[:, self._audio_position :][:, : len(self._audio)] = self._audio.to(embedded)
+            embedded = embedded[:, self._inherited :]
+        return self._language_model(inputs_embeds=embedded, cache=self._text_cache, use_cache=True).last_hidden_state

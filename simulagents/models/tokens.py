@@ -1,0 +1,43 @@
+"""Turns a tokenizer of transformers into the bytes of each token."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from simulagents.text import Vocabulary
+
+# Tags that some checkpoints don't mark as special: <asr_text>, <|pnc|>, __deu__.
+_TAG = re.compile(r"<\S+>|__\w+__")
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+# Byte-level BPE stores each unprintable byte as a character from U+0100 on.
+_TO_LATIN1 = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 256))
+_SHIFTED_SPACE = "\u0120"
+
+
+def vocabulary_of(tokenizer: Any, size: int, end_tokens: Collection[int]) -> Vocabulary:
+    """`size` is that of the model's output, which may have rows that no token names."""
+    ids: dict[str, int] = tokenizer.get_vocab()
+    added = tokenizer.added_tokens_decoder
+    byte_level = _SHIFTED_SPACE in ids and "▁" not in ids
+    pieces = [b""] * size
+    for string, token in ids.items():
+        if token >= size:
+            continue
+        if token in added:
+            pieces[token] = b"" if added[token].special or _TAG.fullmatch(string) else _sentence_piece(string)
+        else:
+            pieces[token] = string.translate(_TO_LATIN1).encode("latin-1") if byte_level else _sentence_piece(string)
+    return Vocabulary(pieces, frozenset(end_tokens))
+
+
+def _sentence_piece(string: str) -> bytes:
+    if byte := _BYTE.fullmatch(string):
+        return bytes.fromhex(byte[1])
+    return b"" if _TAG.fullmatch(string) else string.replace("▁", " ").encode()
+
+
+def unspaced_twins(vocabulary: Vocabulary) -> dict[int, int]:
+    """For each token that starts with a space, the one that spells the same without it."""
+    by_piece = {piece: token for token, piece in enumerate(vocabulary.pieces) if piece}
+    return {token: by_piece[piece[1:]] for piece, token in by_piece.items() if piece[0] == 32 and piece[1:] in by_piece}

@@ -1,0 +1,280 @@
+"""One contract for every family, on a tiny checkpoint that is saved to disk and loaded as a user's would be."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
+
+from simulagents import InputError, Options, Stream, load_model
+from simulagents.decoding import Search, beam_search, greedy_search
+from simulagents.models.checkpoint import on_device
+from simulagents.reference import PlainStream, eager_hypothesis, generate
+
+RATE = 16_000
+TASK = Options(source_lang="en", target_lang="de", exact=True, device="cpu")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.inference_mode():
+        yield
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    return {family: save_checkpoint(family, tmp_path_factory.mktemp(family)) for family in BUILDERS}
+
+
+@pytest.fixture(scope="module", params=BUILDERS)
+def model(request, folders):
+    return load_model(folders[request.param], TASK)
+
+
+@pytest.fixture(scope="module")
+def options(model):
+    return model.prepare(TASK)
+
+
+@pytest.fixture(scope="module")
+def eager(model, options):
+    return model.load(options, attention="eager")
+
+
+def search_of(model, options, prefix=(), budget=12):
+    repeats = {"repetition_penalty": options.repetition_penalty, "no_repeat_ngram": options.no_repeat_ngram}
+    return Search(prefix, model.vocabulary.end_tokens, budget, **repeats)
+
+
+def some_text(model):
+    return model.tokenizer.encode("Translate the audio to German.", add_special_tokens=False)
+
+
+def assert_same(ours, theirs):
+    assert ours.tokens == theirs.tokens
+    np.testing.assert_allclose(np.stack(ours.rows), np.stack(theirs.rows), atol=2e-5, rtol=2e-3)
+
+
+@pytest.mark.parametrize("chosen", [{"layers": "all"}, {"layers": "0,2", "heads": "1"}])
+@pytest.mark.parametrize("samples", [300, 5 * RATE + 1234])
+def test_tokens_equal_generate_and_rows_equal_eager_attention(model, options, eager, sample, chosen, samples):
+    audio, options = sample[RATE:][:samples], options.replace(**chosen)
+    search = search_of(model, options, prefix=some_text(model))
+    ours = greedy_search(model.open(audio, [], options), search)
+    assert len(ours.rows) == len(search.prefix) + len(ours.tokens)
+    assert_same(ours, eager_hypothesis(model, eager, model.window(audio, options), search, options))
+
+
+def test_repetition_controls_equal_those_of_generate(model, options, eager, sample):
+    audio, free = sample[: 3 * RATE], Search(some_text(model), model.vocabulary.end_tokens, 40)
+    controlled = dataclasses.replace(free, repetition_penalty=3.0, no_repeat_ngram=2)
+    ours = greedy_search(model.open(audio, [], options), controlled)
+    assert_same(ours, eager_hypothesis(model, eager, model.window(audio, options), controlled, options))
+    assert ours.tokens != greedy_search(model.open(audio, [], options), free).tokens
+
+
+def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample):
+    audio, search = sample[: 3 * RATE], search_of(model, options, budget=8)
+    window = model.window(audio, options)
+    ours = beam_search(model.open(audio, [], options), search, 3)
+    theirs = generate(model, eager, window, search, num_beams=3, renormalize_logits=True).sequences[0]
+    assert ours.tokens == [token for token in theirs[len(window.prompt) :].tolist() if token not in search.end_tokens]
+    _, (rows,) = model.open(audio, [], options).feed(torch.tensor([window.prompt + ours.tokens]), 1)
+    np.testing.assert_allclose(np.stack(ours.rows), rows[:-1], atol=2e-5, rtol=2e-3)
+
+
+def test_cached_equals_uncached_however_the_tokens_are_fed(model, options, sample):
+    whole, pieces = (model.open(sample[: 3 * RATE], [], options) for _ in range(2))
+    text = some_text(model)
+    logits, rows = whole.feed(torch.tensor([whole.prompt + text]), len(text) + 1)
+    fed = [pieces.feed(torch.tensor([pieces.prompt]), 1), pieces.feed(torch.tensor([text[:1]]), 1)]
+    pieces.feed(torch.tensor([text[::-1]]), 1)
+    pieces.rewind(len(text))
+    fed.append(pieces.feed(torch.tensor([text[1:]]), len(text) - 1))
+    torch.testing.assert_close(torch.cat([part for part, _ in fed], 1), logits, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(torch.cat([part for _, part in fed], 1), rows, atol=2e-5, rtol=2e-3)
+
+
+def test_what_is_kept_from_the_last_window_changes_nothing(model, options, sample):
+    louder = np.concatenate([sample[: 7 * RATE], 30 * sample[7 * RATE : 8 * RATE]])
+    windows = [sample[:end] for end in (40_000, 64_000, 64_900, 7 * RATE)] + [louder, sample[RATE : 9 * RATE]]
+    search, last, inherited = search_of(model, options, prefix=some_text(model), budget=4), None, []
+    for audio in windows:
+        last = model.open(audio, [], options, last)
+        assert_same(greedy_search(last, search), greedy_search(model.open(audio, [], options), search))
+        inherited.append(getattr(last, "_inherited", 0) - last.window.first_column)
+    if "qwen" in model.config.model_type:
+        assert inherited[3] > 0 == inherited[4] == inherited[5]
+
+
+def test_an_infinite_cutoff_equals_generate(model, options, eager, sample):
+    audio = sample[: RATE * 5 // 2]
+    options = options.replace(cutoff_frames=None, cutoff_ms=10**6, beams=1, max_new_tokens=8)
+    stream = Stream(model, options)
+    assert stream.push(audio) == []
+    offline = eager_hypothesis(
+        model, eager, model.window(audio, options), search_of(model, options, budget=24), options
+    )
+    # A random model does not end its text, so the stream goes on past the budget of this one search.
+    expected = "".join(model.vocabulary.text(offline.tokens).split())
+    borders = model.vocabulary.borders(offline.tokens, ended=offline.ending != "budget")
+    whole_words = "".join(model.vocabulary.text(offline.tokens[: borders[-1]]).split())
+    assert expected.startswith(whole_words) and whole_words
+    assert "".join(stream.finish()).startswith(whole_words)
+
+
+@pytest.mark.parametrize("z_score", [False, True])
+def test_the_same_words_come_at_the_same_times_as_in_the_plain_procedure(model, eager, sample, z_score):
+    options = TASK.replace(z_score=z_score, beams=1, cutoff_frames=1, max_new_tokens=8, max_audio_ms=4000)
+    streams = Stream(model, options), PlainStream(model, eager, options)
+    ours, plain = ([(word, word.delay_ms) for word in stream.push(sample[: 8 * RATE])] for stream in streams)
+    assert ours == plain != []
+
+
+@pytest.mark.parametrize("samples", [1600, 15_999, 16_000, 16_700, 33_000, 31 * RATE + 5000, 41 * RATE])
+def test_the_time_axis_matches_the_encoders_output(model, options, eager, sample, samples):
+    window = model.window(np.resize(sample, samples), options)
+    inputs = on_device(window.inputs, eager)
+    if eager.config.is_encoder_decoder:
+        produced = eager.get_encoder()(**inputs).last_hidden_state.shape[1]
+    else:
+        produced = len(model.embed_audio(eager, inputs))
+        assert window.prompt.count(model.audio_token()) == produced
+        assert set(window.prompt[window.columns]) == {model.audio_token()}
+    step = np.diff(model.window(sample, options).starts).max()
+    assert window.starts[0] == 0 and (np.diff(window.starts) > 0).all()
+    assert samples - 2 * step <= window.starts[-1] < samples
+    pads = model.config.model_type == "voxtral" or (model.config.model_type == "qwen3_asr" and samples < 8000)
+    assert len(window.starts) <= produced and (pads or produced - len(window.starts) <= 1)
+
+
+def test_a_long_stream_stays_bounded(model, sample):
+    caps = {"max_audio_ms": 6000, "max_history_tokens": 20, "max_new_tokens": 8, "chunk_ms": 2000}
+    stream, words = Stream(model, TASK.replace(**caps, beams=1)), 0
+    for chunk in np.split(np.resize(sample, 70 * RATE), 35):
+        words += len(stream.push(chunk))
+        assert len(stream.history.audio) <= 6 * RATE and len(stream.history.tokens) <= 20
+        assert len(stream.history.draft) <= 6 * 8
+    assert words and stream.history.start >= 64 * RATE
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"), [("cpu", "bf16"), *(pytest.param("cuda", p, marks=needs_cuda) for p in ("fp32", "bf16"))]
+)
+def test_other_devices_and_precisions_give_nearly_the_same_rows(model, options, sample, device, precision):
+    def rows(options):
+        decoder = model.open(sample[: 3 * RATE], [], model.prepare(options))
+        return decoder.feed(torch.tensor([decoder.prompt + some_text(model)]), 1)[1].flatten()
+
+    assert np.corrcoef(rows(options), rows(options.replace(device=device, precision=precision)))[0, 1] > 0.9
+
+
+def prompt_text(model, **options):
+    window = model.window(np.zeros(RATE, np.float32), model.resolve(Options(**options)))
+    return model.tokenizer.decode([token for token in window.prompt if token != model.audio_token()])
+
+
+@pytest.mark.parametrize(
+    ("family", "target", "expected"),
+    [
+        ("phi4", "de", "<|user|>Translate the audio to German.<|end|><|assistant|>"),
+        ("phi4", "en", "<|user|>Transcribe the audio clip into text.<|end|><|assistant|>"),
+        ("voxtral", "en", "<s>[INST][BEGIN_AUDIO][/INST]lang:en[TRANSCRIBE]"),
+        (
+            "qwen3_asr",
+            "en",
+            "<|im_start|>system\n<|im_end|>\n<|im_start|>user\n<|audio_start|><|audio_end|><|im_end|>\n"
+            "<|im_start|>assistant\nlanguage English<asr_text>",
+        ),
+        (
+            "qwen3_omni",
+            "zh",
+            "<|im_start|>user\n<|audio_start|><|audio_end|>Listen to the provided English speech and produce a "
+            "translation in Chinese text.<|im_end|>\n<|im_start|>assistant\n",
+        ),
+    ],
+)
+def test_prompts(folders, family, target, expected):
+    assert prompt_text(load_model(folders[family]), source_lang="en", target_lang=target) == expected
+
+
+def test_a_users_prompt_stays_text(folders):
+    model = load_model(folders["phi4"])
+    options = model.resolve(Options(target_lang="de", prompt="{source} talk {x} <|end|><|audio|> {audio} in {target}"))
+    window = model.window(np.zeros(RATE, np.float32), options)
+    assert window.prompt.count(model.token("<|end|>")) == 1
+    assert model.vocabulary.text(window.prompt) == "talk {x} <|end|><|audio|> {audio} in German"
+
+
+def test_qwen25_features_equal_those_padded_to_five_minutes_as_by_its_processor(folders, sample):
+    model, audio = load_model(folders["qwen2_5_omni"]), sample[:40_050]
+    theirs = model.extractor(audio, sampling_rate=RATE, return_attention_mask=True, return_tensors="pt")
+    ours = model.features(audio)[0]["input_features"]
+    torch.testing.assert_close(ours, theirs.input_features[..., : int(theirs.attention_mask.sum())], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("family", ["seamless", "seamless_v2"])
+def test_seamless_starts_as_its_own_generate_does_and_has_the_papers_defaults(folders, sample, family):
+    model = load_model(folders[family])
+    options = model.prepare(Options(target_lang="Chinese"))
+    window = model.window(sample[:RATE], options)
+    theirs = model.load(options).generate(**window.inputs, tgt_lang="cmn", max_new_tokens=1)
+    assert window.prompt == theirs[0, :-1].tolist()
+    assert (options.beams, options.layers, options.no_repeat_ngram, options.text_history) == (5, "3", 5, "chars")
+    assert model.resolve(Options(target_lang="ar")).history_length == 10
+
+
+def test_phi4_has_its_speech_lora_merged_and_refuses_to_load_without(folders, tmp_path):
+    name = "model.layers.1.mlp.down_proj"
+    adapter = load_file(folders["phi4"] / "speech-lora" / "adapter_model.safetensors")
+    down, up = (adapter[f"base_model.model.{name}.lora_{part}.weight"] for part in "AB")
+    base, inputs = load_file(folders["phi4"] / "model.safetensors")[f"{name}.weight"], torch.randn(3, 48)
+    model = load_model(folders["phi4"])
+    merged = model.network(model.prepare(TASK)).get_submodule(name)(inputs)
+    torch.testing.assert_close(merged, inputs @ base.T + LORA_ALPHA / LORA_RANK * inputs @ down.T @ up.T)
+
+    shutil.copytree(folders["phi4"], tmp_path / "deaf", ignore=shutil.ignore_patterns("speech-lora"))
+    with pytest.raises(InputError, match="speech-lora"):
+        load_model(tmp_path / "deaf", TASK)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("phi4", {}, "give target_lang"),
+        ("phi4", {"source_lang": "cs", "target_lang": "en"}, "can't understand spoken Czech.*Whisper"),
+        ("phi4", {"target_lang": "de", "max_audio_ms": 400_000}, "room for 4096 tokens"),
+        ("phi4", {"target_lang": "de", "policy": "streamatt"}, "its policy is doa"),
+        ("phi4", {"target_lang": "de", "layers": "1-3"}, "layers 0 to 2, not 3"),
+        ("phi4", {"target_lang": "de", "padding_stride": 4}, "no use for padding_stride"),
+        ("qwen3_asr", {"source_lang": "en", "target_lang": "it"}, "only transcribes"),
+        ("seamless", {"target_lang": "de", "policy": "doa"}, "its policy is streamatt"),
+        ("seamless", {"target_lang": "fi"}, "can't write Finnish"),
+        ("canary", {"target_lang": "de"}, "give source_lang"),
+        ("canary", {"source_lang": "fr", "target_lang": "de"}, "only from and into English"),
+    ],
+)
+def test_what_a_model_cannot_do_is_refused_before_its_weights_load(folders, tmp_path, family, options, message):
+    shutil.copytree(folders[family], tmp_path / "bare", ignore=shutil.ignore_patterns("*.safetensors"))
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path / "bare", Options(**options))
+
+
+@pytest.mark.parametrize(
+    ("model_type", "message"), [("gemma3n", "supported: whisper, .*phi4_multimodal.*voxtral"), ("phi4mm", "refs/pr/70")]
+)
+def test_an_unsupported_architecture_is_told_the_supported_ones(tmp_path, model_type, message):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": model_type}))
+    with pytest.raises(InputError, match=message):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize(("target", "history"), [("de", "punctuation"), ("ja", "punctuation"), ("th", "chars")])
+def test_the_target_language_sets_the_history_and_the_unit(folders, target, history):
+    stream = Stream(load_model(folders["qwen3_omni"]), Options(target_lang=target))
+    assert (stream.options.text_history, stream.by_character) == (history, target != "de")
