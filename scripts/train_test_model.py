@@ -116,9 +116,8 @@ def batch_loss(model: Any, network: Any, ctc_head: torch.nn.Module, examples: li
     lengths = [window.prompt.count(model.audio_token()) for window in windows]
     frames = pad_sequence(ctc_head(output.audio_hidden_states).log_softmax(-1).split(lengths))
     words = torch.tensor([ENGLISH_IDS[word] for _, english, _ in examples for word in english], dtype=torch.long)
-    return output.loss, ctc_loss(
-        frames, words, lengths, [len(english) for _, english, _ in examples], zero_infinity=True
-    )
+    counts = torch.tensor([len(english) for _, english, _ in examples])
+    return output.loss, ctc_loss(frames, words, torch.tensor(lengths), counts, zero_infinity=True)
 
 
 def main() -> None:

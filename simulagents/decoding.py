@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
 from simulagents.models.protocols import Decoder
+from simulagents.options import Options
+from simulagents.text import Vocabulary
 
 Ending = Literal["end", "withheld", "budget", "loop"]
 Row = NDArray[np.float32]
@@ -44,16 +46,19 @@ class Search:
     end_tokens: Collection[int]
     budget: int
     withholds: Callable[[Hypothesis], bool] = lambda _: False  # true once further tokens would change nothing
-    repetition_penalty: float = 1.0
-    no_repeat_ngram: int = 0
+    processors: Sequence[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = ()  # as `generate` takes them
 
-    def discourage_repeats(self, prompt: list[int], texts: list[list[int]], scores: torch.Tensor) -> torch.Tensor:
+    @classmethod
+    def of(cls, prefix: Sequence[int], vocabulary: Vocabulary, budget: int, options: Options) -> Self:
+        """With the options' repetition controls."""
+        penalty, ngram = options.repetition_penalty or 1, options.no_repeat_ngram
+        processors = [RepetitionPenaltyLogitsProcessor(penalty)] if penalty != 1 else []
+        processors += [NoRepeatNGramLogitsProcessor(ngram)] if ngram else []
+        return cls(prefix, vocabulary.end_tokens, budget, processors=processors)
+
+    def process(self, prompt: list[int], texts: list[list[int]], scores: torch.Tensor) -> torch.Tensor:
         """As in `generate`, the prompt counts as earlier tokens."""
-        processors = [
-            *([RepetitionPenaltyLogitsProcessor(self.repetition_penalty)] if self.repetition_penalty != 1 else []),
-            *([NoRepeatNGramLogitsProcessor(self.no_repeat_ngram)] if self.no_repeat_ngram else []),
-        ]
-        for processor in processors:
+        for processor in self.processors:
             earlier = torch.tensor([[*prompt, *self.prefix, *text] for text in texts], device=scores.device)
             scores = processor(earlier, scores)
         return scores
@@ -96,7 +101,7 @@ def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -
     """`draft` is a guess at the result. It saves a pass for each token it gets right, and changes nothing."""
 
     def best(logits: torch.Tensor) -> int:
-        return int(search.discourage_repeats(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
+        return int(search.process(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
 
     draft = draft[: search.budget - 1]
     logits, rows, hypothesis = _prefill(decoder, search, draft)
@@ -117,7 +122,7 @@ def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
     beams, scores = [root], [0.0]
     stopped: list[tuple[float, Hypothesis]] = []
     while True:
-        steps = search.discourage_repeats(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
+        steps = search.process(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
         totals = steps + logits.new_tensor(scores)[:, None]
         best = totals.flatten().topk(min(2 * width, totals.numel()))
         length = len(beams[0].tokens) + 1

@@ -1,7 +1,9 @@
 """Policies: pure functions that say how many of the proposed tokens may be written."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 
@@ -20,6 +22,10 @@ def align_att(proposal: Proposal) -> int:
         if peak >= proposal.horizon:
             return index
     return len(proposal.tokens)
+
+
+def shared_start(one: Sequence[int], other: Sequence[int]) -> int:
+    return sum(takewhile(bool, map(operator.eq, one, other)))
 
 
 def offline(proposal: Proposal) -> int:

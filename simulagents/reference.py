@@ -8,7 +8,7 @@ import dataclasses
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, GenerationMixin
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
 from simulagents.decoding import Hypothesis, Search
 from simulagents.models.checkpoint import Checkpoint, on_device
@@ -32,13 +32,14 @@ def generate(model: Checkpoint, network: Network, window: Window, search: Search
         pad_token_id=min(search.end_tokens),
         suppress_tokens=model.banned_tokens(),
         begin_suppress_tokens=[] if search.prefix else list(window.banned_first),
-        repetition_penalty=search.repetition_penalty,
-        no_repeat_ngram_size=search.no_repeat_ngram,
+        repetition_penalty=1.0,  # not the checkpoint's, since the search brings its own
+        no_repeat_ngram_size=0,
         return_dict_in_generate=True,
         **{"num_beams": 1} | settings,
     )
+    processors = LogitsProcessorList(search.processors)
     # The mixin's, because Whisper's and Seamless's own would build another prompt.
-    return GenerationMixin.generate(network, generation_config=config, **inputs)
+    return GenerationMixin.generate(network, generation_config=config, logits_processor=processors, **inputs)
 
 
 def eager_hypothesis(

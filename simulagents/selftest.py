@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +16,7 @@ from simulagents.models import tap
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network
 from simulagents.options import Options
+from simulagents.policies import shared_start
 from simulagents.reference import eager_hypothesis
 from simulagents.step import cutoff_position
 
@@ -47,12 +47,11 @@ class SelfTest:
     def __init__(self, model: Checkpoint, audio: Samples, options: Options) -> None:
         self._model, self._audio, self._options = model, audio, options
         self._window = model.window(audio, options)
-        repeats = {"repetition_penalty": options.repetition_penalty, "no_repeat_ngram": options.no_repeat_ngram}
-        search = Search([], model.vocabulary.end_tokens, _MOST_TOKENS, **repeats)  # type: ignore[arg-type]
+        search = Search.of([], model.vocabulary, _MOST_TOKENS, options)
         self.ours = greedy_search(model.open(audio, [], options), search)
         with _eager(model.network(options)) as network:
             self._theirs = eager_hypothesis(model, network, self._window, search, options)
-        self._agreed = len(commonprefix([self.ours.tokens, self._theirs.tokens]))  # type: ignore[type-var]
+        self._agreed = shared_start(self.ours.tokens, self._theirs.tokens)
         self._search = search
 
     def prompt(self) -> str:
@@ -66,7 +65,7 @@ class SelfTest:
             return Finding(bool(ours), f"{len(ours)} offline tokens equal those of generate")
         decoder = self._model.open(self._audio, [], self._options)
         logits, _ = decoder.feed(torch.tensor([decoder.prompt + ours[:agreed]]), 1)
-        (scores,) = self._search.discourage_repeats(decoder.prompt, [ours[:agreed]], logits[0])
+        (scores,) = self._search.process(decoder.prompt, [ours[:agreed]], logits[0])
         lead = float(scores.max() - scores[theirs[agreed : agreed + 1] or list(self._search.end_tokens)].max())
         tie = lead < _NEAR_TIE[str(self._options.precision)]
         return Finding(

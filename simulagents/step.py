@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import pairwise
 from typing import Literal
 
@@ -102,8 +103,7 @@ class Step:
         def withholds(hypothesis: Hypothesis) -> bool:
             return self._stops_early and self._allowed(hypothesis) < len(hypothesis.tokens)
 
-        repeats = options.repetition_penalty or 1.0, options.no_repeat_ngram or 0
-        return Search(self._prefix, self._vocabulary.end_tokens, budget, withholds, *repeats)
+        return replace(Search.of(self._prefix, self._vocabulary, budget, options), withholds=withholds)
 
     def _is_mark(self, token: int) -> bool:
         return is_punctuation(self._vocabulary.text([token]))

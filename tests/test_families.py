@@ -1,6 +1,5 @@
 """One contract for every family, on a tiny checkpoint that is saved to disk and loaded as a user's would be."""
 
-import dataclasses
 import json
 import shutil
 
@@ -47,8 +46,7 @@ def eager(model, options):
 
 
 def search_of(model, options, prefix=(), budget=12):
-    repeats = {"repetition_penalty": options.repetition_penalty, "no_repeat_ngram": options.no_repeat_ngram}
-    return Search(prefix, model.vocabulary.end_tokens, budget, **repeats)
+    return Search.of(prefix, model.vocabulary, budget, options)
 
 
 def some_text(model):
@@ -72,7 +70,7 @@ def test_tokens_equal_generate_and_rows_equal_eager_attention(model, options, ea
 
 def test_repetition_controls_equal_those_of_generate(model, options, eager, sample):
     audio, free = sample[: 3 * RATE], Search(some_text(model), model.vocabulary.end_tokens, 40)
-    controlled = dataclasses.replace(free, repetition_penalty=3.0, no_repeat_ngram=2)
+    controlled = search_of(model, options.replace(repetition_penalty=3, no_repeat_ngram=2), free.prefix, 40)
     ours = greedy_search(model.open(audio, [], options), controlled)
     assert_same(ours, eager_hypothesis(model, eager, model.window(audio, options), controlled, options))
     assert ours.tokens != greedy_search(model.open(audio, [], options), free).tokens

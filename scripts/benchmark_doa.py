@@ -1,0 +1,124 @@
+"""Time DOA against the published procedure (simulagents/reference.py), and compare their memory and output.
+
+    python scripts/benchmark_doa.py --talk TALKS/audio/talk0.wav      # the test model, on make_test_talks.py's speech
+    python scripts/benchmark_doa.py --size 0.6b                       # random weights that follow a script
+
+Random weights write nonsense, so there both sides are made to decode the same scripted tokens on the same windows.
+They still compute all logits and rows, and the rows are compared.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from random_models import SIZES, TEST_MODEL, ScriptedStep, random_model, scripted_talk
+
+from simulagents import Options, Stream, read_audio
+from simulagents.audio import SAMPLE_RATE
+from simulagents.cli.demo import SAMPLE
+from simulagents.decoding import Hypothesis, Search, greedy_search
+from simulagents.models import read_model
+from simulagents.models.checkpoint import Checkpoint
+from simulagents.reference import PlainStream, eager_hypothesis
+
+SAMPLE_AUDIO = np.concatenate(list(read_audio(SAMPLE / "sample.ogg")))
+# A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
+FULL_BUFFER = [ScriptedStep(0, 60 * SAMPLE_RATE, list(range(300, 428)), [], list(range(400, 431)))]
+
+
+def scripted_search(model: Checkpoint, options: Options, step: ScriptedStep, prompt: list[int]) -> Search:
+    script = [*prompt, *step.prefix, *step.tokens, min(model.vocabulary.end_tokens)]
+
+    def follow_script(known: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        scores[:, script[known.shape[1]]] = 1e9
+        return scores
+
+    search = Search.of(step.prefix, model.vocabulary, 32, options)
+    return dataclasses.replace(search, processors=[*search.processors, follow_script])
+
+
+def replay(model: Checkpoint, eager: Any, options: Options, steps: Sequence[ScriptedStep]) -> list[Hypothesis]:
+    """With an `eager` network, by the plain procedure."""
+    audio, decoder, results = np.resize(SAMPLE_AUDIO, steps[-1].end), None, []
+    for step in steps:
+        clip = audio[step.start : step.end]
+        if eager is None:
+            decoder = model.open(clip, [], options, decoder)
+            results.append(greedy_search(decoder, scripted_search(model, options, step, decoder.prompt), step.draft))
+        else:
+            window = model.window(clip, options)
+            search = scripted_search(model, options, step, window.prompt)
+            results.append(eager_hypothesis(model, eager, window, search, options))
+    return results
+
+
+def peak_megabytes(work: Callable[[], object], device: str) -> float:
+    """The most that tensors made by `work` took at one time."""
+    if device != "cpu":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return (torch.cuda.max_memory_allocated(device) - before) / 2**20
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))) / 2**20
+
+
+def measure(model: Checkpoint, options: Options, plain: bool, args: argparse.Namespace) -> tuple[float, float, Any]:
+    """Compute per second of audio, peak memory, and the output."""
+    options = model.resolve(options)
+    eager = model.load(options, attention="eager") if plain else None
+    steps = scripted_talk(args.seconds)
+    replay(model, eager, options, steps[:2])  # loads the weights and warms up
+    if args.size:
+        started, seconds = time.perf_counter(), args.seconds
+        output: Any = replay(model, eager, options, steps)
+    else:
+        audio = np.concatenate(list(read_audio(args.talk)))
+        stream = PlainStream(model, eager, options) if plain else Stream(model, options)
+        started, seconds = time.perf_counter(), len(audio) / SAMPLE_RATE
+        output = [(word, word.delay_ms) for word in stream.push(audio) + stream.finish()]
+    cost = (time.perf_counter() - started) / seconds
+    return cost, peak_megabytes(lambda: replay(model, eager, options, FULL_BUFFER), options.device), output
+
+
+@torch.inference_mode()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    subject = parser.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--talk", type=Path, help="a recording for --model, by default the test model")
+    subject.add_argument("--size", choices=SIZES, help="phi4 and qwen3-omni need a GPU")
+    parser.add_argument("--seconds", type=int, default=40, help="of the script")
+    Options.add_flags(parser)
+    args = parser.parse_args()
+    options = Options.from_flags(args).with_defaults(source_lang="en", target_lang="de")
+
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("plain", "simulagents"):
+            model = random_model(args.size, Path(folder)) if args.size else read_model(options.model or str(TEST_MODEL))
+            results[name] = measure(model, options, name == "plain", args)
+    print("| Procedure | Compute per second | Peak memory beyond the weights, 60 s buffer |\n|---|---|---|")
+    for name, (cost, memory, _) in results.items():
+        print(f"| {name} | {cost:.4f} s | {memory:.0f} MB |")
+    (plain_cost, plain_memory, expected), (cost, memory, output) = results.values()
+    print(f"{plain_cost / cost:.2f} times the speed, {memory / plain_memory:.0%} of the memory")
+    if args.size:
+        errors = [
+            np.abs(np.subtract(a.rows, b.rows)).max() / np.max(b.rows) for a, b in zip(output, expected, strict=True)
+        ]
+        print(f"rows differ by at most {max(errors):.1e} of the largest weight")
+    else:
+        print(f"{len(output)} words; words and times are {'the same' if output == expected else 'NOT the same'}")
+
+
+if __name__ == "__main__":
+    main()
