@@ -20,15 +20,15 @@ import numpy as np
 import torch
 from random_models import SIZES, TEST_MODEL, ScriptedStep, random_model, scripted_talk
 
-from simulagents import Options, Stream, read_audio
-from simulagents.audio import SAMPLE_RATE
+from simulagents import Options, Stream
+from simulagents.audio import SAMPLE_RATE, read_whole
 from simulagents.cli.demo import SAMPLE
 from simulagents.decoding import Hypothesis, Search, greedy_search
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.reference import PlainStream, eager_hypothesis
 
-SAMPLE_AUDIO = np.concatenate(list(read_audio(SAMPLE / "sample.ogg")))
+SAMPLE_AUDIO = read_whole(SAMPLE / "sample.ogg")
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
 FULL_BUFFER = [ScriptedStep(0, 60 * SAMPLE_RATE, list(range(300, 428)), [], list(range(400, 431)))]
 
@@ -82,7 +82,7 @@ def measure(model: Checkpoint, options: Options, plain: bool, args: argparse.Nam
         started, seconds = time.perf_counter(), args.seconds
         output: Any = replay(model, eager, options, steps)
     else:
-        audio = np.concatenate(list(read_audio(args.talk)))
+        audio = read_whole(args.talk)
         stream = PlainStream(model, eager, options) if plain else Stream(model, options)
         started, seconds = time.perf_counter(), len(audio) / SAMPLE_RATE
         output = [(word, word.delay_ms) for word in stream.push(audio) + stream.finish()]

@@ -4,12 +4,11 @@ import argparse
 import time
 from pathlib import Path
 
-import numpy as np
 from transformers import AutoProcessor, WhisperForConditionalGeneration
 
-from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
+from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_whole
+from simulagents.evaluation.logs import append_line
 from simulagents.evaluation.testsets import match_talks, read_segmentation
-from simulagents.runner import append_to_log
 
 
 def main() -> None:
@@ -26,7 +25,7 @@ def main() -> None:
     names = match_talks(args.files, talks, "the list", complete=False)
     for index, (file, name) in enumerate(zip(args.files, names, strict=True)):
         started = time.perf_counter()
-        audio = np.concatenate(list(read_audio(file)))
+        audio = read_whole(file)
         words: list[str] = []
         delays: list[float] = []
         for segment in talks[name]:
@@ -43,7 +42,7 @@ def main() -> None:
             "source_length": len(audio) / SAMPLES_PER_MS,
             "compute_ms": (time.perf_counter() - started) * 1000,
         }
-        append_to_log(Path(args.log), index, line)
+        append_line(Path(args.log), {"index": index, **line})
 
 
 if __name__ == "__main__":

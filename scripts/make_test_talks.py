@@ -6,18 +6,11 @@ words.json has, for each talk, each reference word with the English word that it
 import argparse
 import json
 import random
-import wave
 from pathlib import Path
 
 from toy_language import german_order, make_talk, translate
 
-from simulagents.audio import SAMPLE_RATE, Samples
-
-
-def save_wav(path: Path, audio: Samples) -> None:
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes((audio.clip(-1, 1) * 32767).astype("<i2").tobytes())
+from simulagents.audio import SAMPLE_RATE, write_wav
 
 
 def main() -> None:
@@ -37,7 +30,7 @@ def main() -> None:
     for number in range(args.talks):
         audio, talk = make_talk(rng, args.sentences)
         name = f"talk{number}.wav"
-        save_wav(args.output / "audio" / name, audio)
+        write_wav(args.output / "audio" / name, audio)
         timed = []
         for sentence in talk:
             english = [word.text for word in sentence]

@@ -1,5 +1,6 @@
 """Audio and video files as blocks of 16 kHz mono samples."""
 
+import wave
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -69,3 +70,13 @@ def read_audio(path: str | Path) -> Generator[Samples, None, None]:
         for frame in container.decode(audio=0):
             yield resampler.convert_frame(frame)
         yield resampler.convert_frame(None)
+
+
+def read_whole(path: str | Path) -> Samples:
+    return np.concatenate(list(read_audio(path)))
+
+
+def write_wav(path: Path, audio: Samples) -> None:
+    with wave.open(str(path), "wb") as file:
+        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
+        file.writeframes((audio * 32768).round().clip(-32768, 32767).astype("<i2").tobytes())

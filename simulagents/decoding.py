@@ -1,6 +1,7 @@
-"""Greedy and beam search. They see a model only as a `Decoder`."""
+"""Greedy search, beam search and sampling. They see a model only as a `Decoder`."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -117,18 +118,21 @@ def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -
 
 
 def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
-    """The best hypothesis by mean log-probability, once `width` have stopped and no running one beats them."""
+    return best_beams(decoder, search, width)[0]
+
+
+def best_beams(decoder: Decoder, search: Search, width: int) -> list[Hypothesis]:
+    """The best by mean log-probability, once `width` have stopped and no running one beats them."""
     logits, rows, root = _prefill(decoder, search, ())
     beams, scores = [root], [0.0]
     stopped: list[tuple[float, Hypothesis]] = []
     while True:
         steps = search.process(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
-        totals = steps + logits.new_tensor(scores)[:, None]
-        best = totals.flatten().topk(min(2 * width, totals.numel()))
         length = len(beams[0].tokens) + 1
         survivors = []
-        for rank, (score, index) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
-            parent, token = divmod(index, totals.shape[1])
+        for rank, (score, parent, token) in enumerate(_best_continuations(steps, scores, 2 * width)):
+            if len(survivors) == width:
+                break
             child = search.extend(beams[parent], token, rows[parent])
             if not child.ending:
                 survivors.append((child, score, parent))
@@ -136,8 +140,41 @@ def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
                 stopped.append((score / length, child))
         stopped = sorted(stopped, key=lambda scored: -scored[0])[:width]
         if not survivors or (len(stopped) == width and stopped[-1][0] >= survivors[0][1] / length):
-            return stopped[0][1]
-        beams, scores, parents = map(list, zip(*survivors[:width], strict=True))
-        decoder.select(parents)
-        logits, rows = _feed(decoder, [beam.tokens[-1:] for beam in beams], 1)
-        logits, rows = logits[:, 0], rows[:, 0]
+            return [hypothesis for _, hypothesis in stopped]
+        beams, scores, parents = map(list, zip(*survivors, strict=True))
+        logits, rows = _advance(decoder, beams, parents)
+
+
+def _best_continuations(steps: torch.Tensor, scores: list[float], count: int) -> Iterator[tuple[float, int, int]]:
+    """Their total score, beam and token."""
+    steps, tokens = steps.topk(min(count, steps.shape[1]))
+    best = (steps + steps.new_tensor(scores)[:, None]).flatten().topk(min(count, steps.numel()))
+    beams = best.indices // steps.shape[1]
+    return zip(best.values.tolist(), beams.tolist(), tokens.flatten()[best.indices].tolist(), strict=True)
+
+
+def sample_search(decoder: Decoder, search: Search, count: int, generator: torch.Generator) -> list[Hypothesis]:
+    """Independent samples. Those that agree so far share one beam."""
+    logits, rows, root = _prefill(decoder, search, ())
+    beams, sizes, stopped = [root], [count], []
+    while True:
+        cumulative = search.process(decoder.prompt, [beam.tokens for beam in beams], logits).softmax(-1).cumsum(-1)
+        draws = torch.rand(len(beams), max(sizes), generator=generator).to(cumulative) * cumulative[:, -1:]
+        survivors = []
+        for parent, tokens in enumerate(torch.searchsorted(cumulative, draws, right=True).tolist()):
+            for token, size in Counter(tokens[: sizes[parent]]).items():
+                child = search.extend(beams[parent], token, rows[parent])
+                if child.ending:
+                    stopped += [child] * size
+                else:
+                    survivors.append((child, size, parent))
+        if not survivors:
+            return stopped
+        beams, sizes, parents = map(list, zip(*survivors, strict=True))
+        logits, rows = _advance(decoder, beams, parents)
+
+
+def _advance(decoder: Decoder, beams: list[Hypothesis], parents: list[int]) -> tuple[torch.Tensor, Row]:
+    decoder.select(parents)
+    logits, rows = _feed(decoder, [beam.tokens[-1:] for beam in beams], 1)
+    return logits[:, 0], rows[:, 0]

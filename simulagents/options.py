@@ -10,8 +10,12 @@ from typing import Any, Self
 from simulagents.errors import InputError, unknown_name
 from simulagents.languages import language_code
 from simulagents.policies import POLICIES
+from simulagents.tta.losses import METHODS
 
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
+# The EM-tok paper's settings, and ours for adapting as the recording goes on.
+_EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_parameters": "norms", "tta_stop_entropy": 0.0}
+_CONTINUAL = _EPISODIC | {"tta_candidates": 8, "tta_steps": 1, "tta_forgetting": 0.05}
 
 
 def default_model(policy: str | None) -> str:
@@ -51,6 +55,17 @@ class Options:
     repetition_penalty: float | None = _option(float, "makes tokens that came before less likely; 1 is off", least=1)
     no_repeat_ngram: int | None = _option(int, "forbid a second n-gram of this many tokens; 0 is off")
     prompt: str | None = _option(str, "a speech LLM's instruction; {source} and {target} become the languages")
+    tta: str | None = _option(str, "adapt Whisper to the audio by this method (default: off)", choices=tuple(METHODS))
+    tta_mode: str | None = _option(
+        str, "restore the weights after each utterance, or keep them", choices=("episodic", "continual")
+    )
+    tta_candidates: int | None = _option(int, "samples or beams for each step, the paper's G", least=1)
+    tta_steps: int | None = _option(int, "updates for each utterance", least=1)
+    tta_lr: float | None = _option(float, "AdamW's learning rate")
+    tta_parameters: str | None = _option(str, "what is adapted", choices=("norms", "encoder-norms", "decoder-norms"))
+    tta_stop_entropy: float | None = _option(float, "stop adapting below this entropy, in nats per token; 0 is off")
+    tta_forgetting: float | None = _option(float, "share of continual adaptation undone before each utterance", most=1)
+    seed: int = _option(int, "for the samples that adaptation draws", 0, most=2**63 - 1)
     device: str = _option(str, "auto, cpu, cuda or cuda:N", "auto")
     precision: str | None = _option(
         str, "number format (default: by model and device)", choices=("fp32", "fp16", "bf16")
@@ -76,6 +91,8 @@ class Options:
                 object.__setattr__(self, name, language_code(language))
         if self.cutoff_ms is not None and self.cutoff_frames is not None:
             raise InputError("give cutoff_ms or cutoff_frames, not both")
+        if self.tta and self.tta_mode == "episodic" and self.policy != "offline":
+            raise InputError("episodic adaptation needs the whole utterance, so it goes with the offline policy")
         if self.exact and (self.skip_silence or (self.padding_stride or 1) > 1):
             raise InputError("exact turns off skip_silence and padding_stride; leave them out")
 
@@ -89,6 +106,14 @@ class Options:
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.replace(**unset)
 
+    def with_policy_defaults(self) -> Self:
+        """Fill what does not depend on the model."""
+        options = self.with_defaults(**POLICIES[self.policy].defaults if self.policy else {})
+        if self.tta:
+            options = options.with_defaults(tta_mode="episodic" if self.policy == "offline" else "continual")
+            options = options.with_defaults(**_EPISODIC if options.tta_mode == "episodic" else _CONTINUAL)
+        return options.with_defaults(skip_silence=not self.exact)
+
     @property
     def approximations(self) -> list[str]:
         """The approximations that are on, once defaults are filled."""
@@ -96,6 +121,7 @@ class Options:
             "precision": self.precision in ("fp16", "bf16"),
             "padding_stride": (self.padding_stride or 1) > 1,
             "skip_silence": self.skip_silence,
+            "tta_stop_entropy": self.tta and self.tta_stop_entropy,
         }
         return [name for name, on in switches.items() if on]
 
@@ -131,6 +157,8 @@ def _checked(option: dataclasses.Field, value: Any) -> Any:
         raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {value!r}")
     if about["kind"] in (int, float) and not about.get("least", 0) <= value < math.inf:
         raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")
+    if "most" in about and value > about["most"]:
+        raise InputError(f"{option.name} must be at most {about['most']}, not {value}")
     return value
 
 

@@ -26,7 +26,6 @@ def generate(model: Checkpoint, network: Network, window: Window, search: Search
     else:
         inputs |= {"input_ids": known, "attention_mask": torch.ones_like(known)}
     config = GenerationConfig(
-        do_sample=False,
         max_new_tokens=search.budget,
         eos_token_id=list(search.end_tokens),
         pad_token_id=min(search.end_tokens),
@@ -35,7 +34,7 @@ def generate(model: Checkpoint, network: Network, window: Window, search: Search
         repetition_penalty=1.0,  # not the checkpoint's, since the search brings its own
         no_repeat_ngram_size=0,
         return_dict_in_generate=True,
-        **{"num_beams": 1} | settings,
+        **{"num_beams": 1, "do_sample": False} | settings,
     )
     processors = LogitsProcessorList(search.processors)
     # The mixin's, because Whisper's and Seamless's own would build another prompt.

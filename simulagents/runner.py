@@ -1,9 +1,7 @@
 """Streams recordings from files, and logs them as SimulEval would."""
 
-import json
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
@@ -46,8 +44,3 @@ def run_recording(
         "compute_ms": (time.perf_counter() - started) * 1000,
         **own_fields(stream.settings, stream.chunk_times),
     }
-
-
-def append_to_log(log: Path, index: int, line: dict[str, Any]) -> None:
-    with log.open("a", encoding="utf-8") as file:
-        file.write(json.dumps({"index": index, **line}) + "\n")

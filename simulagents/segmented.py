@@ -6,10 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
+from simulagents.history import History
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
 from simulagents.stream import Stream
-from simulagents.text import running_text
 
 Span = tuple[float, float]  # start and end, in ms
 
@@ -26,19 +26,17 @@ class SegmentedStream(Stream):
 
     def __init__(self, model: SpeechModel, options: Options, segments: Iterable[Span]) -> None:
         super().__init__(model, options.with_defaults(skip_silence=False))
+        self._held = History()
         self._waiting = deque(
             sorted((round(start * SAMPLES_PER_MS), round(end * SAMPLES_PER_MS)) for start, end in segments)
         )
 
     def _write(self, chunk: Samples, last: bool) -> str:
-        history, text = self.history, ""
-        history.hear(chunk, np.ones(len(chunk), bool))
-        while self._waiting and (last or self._waiting[0][1] <= history.end):
+        held, text = self._held, ""
+        held.hear(chunk, np.ones(len(chunk), bool))
+        while self._waiting and (last or self._waiting[0][1] <= held.end):
             start, end = self._waiting.popleft()
-            stream = Stream(self.model, self.options)
-            text += running_text(
-                stream.push(history.audio[start - history.start : end - history.start]) + stream.finish()
-            )
-            self.options = stream.options  # with the language, once it is detected
-        history.drop_all_text(min(self._waiting[0][0], history.end) if self._waiting else history.end, context_tokens=0)
+            self.history = History()
+            text += super()._write(held.audio[start - held.start : end - held.start], last=True)
+        held.drop_all_text(min(self._waiting[0][0], held.end) if self._waiting else held.end, context_tokens=0)
         return text

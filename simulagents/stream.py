@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,12 @@ from simulagents.options import Options
 from simulagents.policies import POLICIES
 from simulagents.step import Step
 from simulagents.text import Word, split_words
+from simulagents.tta.utterances import Utterances
 from simulagents.voice import VoiceDetector
 
 _PAUSE = 2 * SAMPLE_RATE  # after this much silence the utterance is over
+# Under the offline policy a long utterance ends at a shorter pause, before the window is full.
+_LONG_UTTERANCE, _SHORT_PAUSE = 20 * SAMPLE_RATE, SAMPLE_RATE // 4
 _LEAD_IN = SAMPLE_RATE  # kept of a silence, in case a word is just starting
 _MOST_STEPS = 8  # for one chunk
 _LANGUAGE_CONFIDENCE = 0.9
@@ -37,8 +41,14 @@ class Stream:
         if options.model not in (None, model.name):
             raise InputError(f"the options name {options.model}, but the model is {model.name}")
         self.model = model
-        options = options.with_defaults(**POLICIES[options.policy].defaults if options.policy else {})
-        self.options = self._prepare(options.with_defaults(model=model.name, skip_silence=not options.exact))
+        self.options = self._prepare(options.with_defaults(model=model.name).with_policy_defaults())
+        self.adapter = None
+        if self.options.tta:
+            from simulagents.tta.adapter import Adapter  # it imports Whisper
+
+            self.adapter = Adapter(model, self.options)
+            self.model = self.adapter.model
+        self._utterances = Utterances()
         self.history = History()
         self.chunk_times: list[tuple[float, float]] = []  # when each chunk ended, and what it cost, in ms
         self._voice = VoiceDetector()
@@ -102,38 +112,49 @@ class Stream:
         return split_words(text, delay_ms, self.by_character)
 
     def _write(self, chunk: Samples, last: bool) -> str:
-        texts: list[str] = []
+        text = ""
         while True:  # more than once only for a chunk that the window can't hold
             piece, chunk = np.split(chunk, [self._max_audio - len(self.history.audio)])
             if len(piece):
                 voiced = self._voice(piece)
                 self.history.hear(piece, voiced)
                 self._all_written = self._all_written and not voiced.any()
-            texts += self._decide(last and not len(chunk))
+                if self.adapter and self.options.policy != "offline":
+                    for utterance in self._utterances.hear(piece, voiced):
+                        if self.options.source_lang is not None:
+                            self.adapter.learn(utterance, self.options)
+            text += self._decide(last and not len(chunk))
             if not len(chunk):
-                return "".join(texts)
+                return text
 
-    def _decide(self, last: bool) -> list[str]:
+    def _decide(self, last: bool) -> str:
         history = self.history
-        skips = bool(self.options.skip_silence)
-        paused = skips and history.end - history.speech_end >= _PAUSE
-        full = len(history.audio) > self._max_kept
-        idle = (skips and self._all_written) or (
-            POLICIES[str(self.options.policy)].idles and not (last or paused or full)
-        )
-        written = []
+        skips, idles = bool(self.options.skip_silence), POLICIES[str(self.options.policy)].idles
+        pause = _SHORT_PAUSE if idles and len(history.audio) >= _LONG_UTTERANCE else _PAUSE
+        paused = (skips or idles) and history.end - history.speech_end >= pause
+        idle = (skips and self._all_written) or (idles and not (last or paused or len(history.audio) > self._max_kept))
+        text = ""
         if len(history.audio) and not idle:
             if self.options.source_lang is None and self.model.detects_language and not self._detect_language(last):
-                return []
-            for _ in range(_MOST_STEPS):
-                text, outcome = self._step(flush=last or paused).run()
-                written.append(text)
-                if outcome != "again" or not history.voiced.any():
-                    break
+                return ""
+            with self._adapted_to_the_window():
+                for _ in range(_MOST_STEPS):
+                    written, outcome = self._step(flush=last or paused).run()
+                    text += written
+                    if outcome != "again" or not history.voiced.any():
+                        break
             self._all_written = paused or outcome == "ended"
         if paused or len(history.audio) > self._max_kept:
             history.drop_all_text(max(history.end - _LEAD_IN, history.speech_end), self.options.context_tokens or 0)
-        return written
+        return text
+
+    def _adapted_to_the_window(self) -> AbstractContextManager[None]:
+        """Under the offline policy, the window is the utterance."""
+        if self.adapter and self.options.policy == "offline" and self.history.voiced.any():
+            if self.options.tta_mode == "episodic":
+                return self.adapter.episode(self.history.audio, self.options)
+            self.adapter.learn(self.history.audio, self.options)
+        return nullcontext()
 
     def _step(self, flush: bool) -> Step:
         history, last, self._decoder = self.history, self._decoder, None

@@ -11,7 +11,8 @@ import pytest
 import torch
 from test_front_ends import outputs, simuleval
 
-from simulagents import Options, Stream, load_model, read_audio
+from simulagents import Options, Stream, load_model
+from simulagents.audio import read_whole
 from simulagents.cli import main
 from simulagents.decoding import Hypothesis, Search, greedy_search
 from simulagents.evaluation.logs import LoggedTalk
@@ -61,7 +62,7 @@ def score(model, talks):
 
 
 def audio_of(talks, name="talk0.wav"):
-    return np.concatenate(list(read_audio(talks / "audio" / name)))
+    return read_whole(talks / "audio" / name)
 
 
 def test_doa_keeps_the_offline_quality_at_much_less_latency_and_both_rise_with_the_cutoff(score):

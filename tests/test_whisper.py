@@ -9,7 +9,8 @@ import torch
 from rapidfuzz.distance import Levenshtein
 from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
-from simulagents import InputError, Options, Stream, load_model, read_audio
+from simulagents import InputError, Options, Stream, load_model
+from simulagents.audio import read_whole
 from simulagents.decoding import Search, beam_search, greedy_search
 from simulagents.models.whisper_network import thinned_frames
 
@@ -70,7 +71,7 @@ def test_exact_tokens_and_words_equal_generate(tiny, eager, processor, sample, t
 
 def test_exact_words_equal_generate_on_human_speech(tiny, eager, processor, shared_data):
     for path in sorted((shared_data / "clips-en" / "audio").iterdir())[::20]:
-        audio = np.concatenate(list(read_audio(path)))
+        audio = read_whole(path)
         (expected,) = eager.generate(features(processor, audio), language="en", task="transcribe")
         words = transcribe(tiny, audio, source_lang="en", exact=True, cutoff_ms=10**6, chunk_ms=5000, device="cpu")
         assert words == processor.decode(expected).split()
@@ -206,7 +207,7 @@ def test_silence_and_hiss_give_no_text(tiny, level):
     "name", ["AirConditioner_6", "CopyMachine_2", "Munching_3", "ShuttingDoor_6", "VacuumCleaner_1"]
 )
 def test_noise_without_voices_gives_no_text(tiny, shared_data, name):
-    noise = np.concatenate(list(read_audio(shared_data / "noise" / f"{name}.flac")))
+    noise = read_whole(shared_data / "noise" / f"{name}.flac")
     assert transcribe(tiny, noise, source_lang="en") == []
 
 

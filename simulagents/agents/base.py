@@ -107,3 +107,9 @@ class OfflineAgent(StreamingAgent):
     """Waits for the end of each segment if `--segments` are given, and else of each utterance."""
 
     defaults: ClassVar[dict[str, Any]] = {"policy": "offline"}
+
+
+class WhisperTTAAgent(StreamingAgent):
+    """Whisper that adapts to the recording: continually, or to each utterance alone with `--policy offline`."""
+
+    defaults: ClassVar[dict[str, Any]] = {"tta": "em-tok-b"}

@@ -11,11 +11,11 @@ from tqdm import tqdm
 import simulagents
 from simulagents.cli.score import table
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import LoggedTalk, read_log
+from simulagents.evaluation.logs import LoggedTalk, append_line, finished_lines, read_log
 from simulagents.evaluation.testsets import Recording, read_recordings, read_segmentation, read_source_list
 from simulagents.flags import add_segmentation_flags
 from simulagents.options import Options
-from simulagents.runner import append_to_log, run_recording
+from simulagents.runner import run_recording
 from simulagents.text import Word, running_text
 
 
@@ -38,7 +38,7 @@ def execute(args: Namespace) -> None:
     segmentation = read_segmentation(args.segments, args.references)
     recordings = read_recordings(args.files or read_source_list(args.source), args.target, segmentation)
     log = args.output / "instances.log" if args.output else None
-    talks = read_log(log) if log and args.resume and log.exists() else []
+    talks = read_log(log) if log and args.resume and finished_lines(log) else []
     if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
         raise InputError(f"{log} exists; give --resume, --overwrite or another --output")
     if log:
@@ -54,7 +54,7 @@ def execute(args: Namespace) -> None:
         for index, recording in list(enumerate(recordings))[len(talks) :]:
             line = run_recording(new_stream(model, options, recording.spans), recording, display.advance)
             if log:
-                append_to_log(log, index, line)
+                append_line(log, {"index": index, **line})
             display.end_line()
             talks.append(LoggedTalk.from_line(line))
     if segmentation or args.target:

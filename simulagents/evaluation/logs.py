@@ -1,6 +1,7 @@
 """SimulEval's `instances.log`, and the fields that we add to it."""
 
 import json
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -82,3 +83,29 @@ def read_log(path: Path) -> list[LoggedTalk]:
         except (ValueError, TypeError, AttributeError, IndexError) as error:
             raise InputError(f"line {number} of {path} is not a line of a SimulEval log: {error}") from None
     return talks
+
+
+def append_line(path: Path, line: dict[str, Any]) -> None:
+    """On the disk when this returns."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(line) + "\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def finished_lines(path: Path) -> list[str]:
+    """Readies a file of JSON lines for more. A last line that a kill or a full disk cut short is taken off it."""
+    if not path.exists():
+        return []
+    *whole, rest = path.read_bytes().split(b"\n")
+    if rest:
+        with path.open("r+b") as file:
+            try:
+                json.loads(rest)
+            except ValueError:
+                file.truncate(path.stat().st_size - len(rest))
+            else:
+                file.seek(0, os.SEEK_END)
+                file.write(b"\n")
+                whole.append(rest)
+    return [line.decode() for line in whole if line.strip()]

@@ -9,29 +9,40 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from omnisteval.alignment import Word, align_sequences, process_alignment
+from omnisteval.alignment import Word, process_alignment
 from omnisteval.tokenization import tokenize_words
 
+from simulagents.evaluation.alignment import align
 from simulagents.languages import UNSPACED
 
 
 def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language: str) -> list[list[int]]:
     """OmniSTEval's SoftSegmenter on each (words, references).
 
-    These are the steps of its `resegment` without the process pool, which can hang after a model has run.
+    These are the steps of its `resegment`, with a faster alignment and no process pool.
     """
     by_character = language in UNSPACED
     texts = []
     for words, references in talks:
         lines = ["".join(line.lower().split()) if by_character else line.lower().split() for line in references]
-        texts.append([Word(unit, seq_id=index) for index, line in enumerate(lines) for unit in line])
-        # A word's position travels in place of its time, and comes back with its segment.
-        texts.append([Word(word, emission_cu=position) for position, word in enumerate(words)])
-    tokenized = tokenize_words(texts, None if by_character else language)  # one call: each starts Perl
+        texts.append([(unit, index) for index, line in enumerate(lines) for unit in line])
+        texts.append([(word, position) for position, word in enumerate(words)])
+    # Each different word once and in one call, since the tokeniser is a Perl process.
+    kinds = list({word: None for text in texts for word, _ in text})
+    pieces = dict(
+        zip(kinds, tokenize_words([[Word(kind)] for kind in kinds], None if by_character else language), strict=True)
+    )
+    # A hypothesis word's position travels in place of its time, and comes back with its segment.
+    tokenized = [
+        [Word(piece.text, n, n, main=piece.main) for word, n in text for piece in pieces[word]] for text in texts
+    ]
     assignments = []
     for (words, _), reference, hypothesis in zip(talks, tokenized[::2], tokenized[1::2], strict=True):
-        pairs: tuple[list, list] = align_sequences(reference, hypothesis, by_character) if reference else ([], [])
-        found = {word.emission_cu: word.seq_id for word in process_alignment(*pairs, by_character) if word.main}
+        path = align([w.text for w in reference], [w.text for w in hypothesis], by_character) if reference else []
+        references_in_order = [None if index is None else reference[index] for index, _ in path]
+        hypothesis_in_order = [None if index is None else hypothesis[index] for _, index in path]
+        placed = process_alignment(references_in_order, hypothesis_in_order, by_character)
+        found = {word.emission_cu: word.seq_id for word in placed if word.main}
         # It drops some words, such as a leading "(Applaus)". They join the word before them.
         segments = [0]
         for position in range(len(words)):

@@ -7,17 +7,17 @@ from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 from omnisteval import scoring
 from omnisteval.data import Instance
-from rapidfuzz.distance import Levenshtein
 from sacrebleu.metrics import BLEU, CHRF
-from whisper_normalizer.basic import BasicTextNormalizer
-from whisper_normalizer.english import EnglishTextNormalizer
 
 from simulagents.errors import InputError
+from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.logs import LoggedTalk, aware_delays
 from simulagents.evaluation.resegment import mwer_segments, soft_segments
 from simulagents.evaluation.testsets import Segment, Segmentation, match_talks
+from simulagents.evaluation.wer import error_statistics
 from simulagents.languages import UNSPACED, language_code
 
 # Each metric's key in `score --json`, and its name in SimulEval and in tables.
@@ -62,23 +62,27 @@ class Scores:
     ) -> None:
         if not talks:
             raise InputError("the log is empty")
-        self._talks = talks
+        self.talks = talks
         if segmentation is None:
-            self._segments = [[Segment(0, talk.source_length or 0, talk.reference)] for talk in talks]
+            self.segments = [[Segment(0, talk.source_length or 0, talk.reference)] for talk in talks]
         else:
             names = match_talks([talk.source for talk in talks], segmentation, "the log", complete)
-            self._segments = [segmentation[name] for name in names]
-        self._references = [[segment.reference for segment in segments] for segments in self._segments]
+            # In the segmentation's order, so that the segments of any two logs pair up.
+            by_name = dict(zip(names, talks, strict=True))
+            self.talks = talks = [by_name[name] for name in segmentation if name in by_name]
+            self.segments = [segments for name, segments in segmentation.items() if name in by_name]
+        self._references = [[segment.reference for segment in segments] for segments in self.segments]
         if not any(map(any, self._references)):
             raise InputError("there is no reference text; give --segments and --references")
         self.language = language_code(target_lang or self._logged_language() or self._reference_language())
         self._by_character = self.language in UNSPACED
-        self._words = [talk.units(self._by_character) for talk in talks]
+        self.words = [talk.units(self._by_character) for talk in talks]
         self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))
         self._chrf = CHRF()
+        self._measures: dict[str, Measure] = {}
 
     def _logged_language(self) -> str | None:
-        languages = {talk.target_lang for talk in self._talks} - {None}
+        languages = {talk.target_lang for talk in self.talks} - {None}
         return languages.pop() if len(languages) == 1 else None
 
     def _reference_language(self) -> str:
@@ -87,32 +91,49 @@ class Scores:
         return py3langid.classify(" ".join(map(" ".join, self._references))[:20_000].lower())[0]
 
     def quality(self, key: str) -> float:
-        if key == "wer":
-            return self._wer()
-        predictions = [instance.prediction for instance in self._soft_instances]
-        references = [instance.reference for instance in self._soft_instances]
-        return {"bleu": self._bleu, "chrf": self._chrf}[key].corpus_score(predictions, [references]).score
+        return self.measure(key).value
 
     def latency(self, key: str, aware: bool = False) -> float:
         """NaN where it is undefined, or where the log or the installation lacks what it takes."""
-        if aware and not all(talk.chunk_times for talk in self._talks):
-            return math.nan
-        if key == "stream_laal" and not has_mweralign():
-            return math.nan
-        assignment = self._mwer_assignment if key == "stream_laal" else self._soft_assignment
-        timed = [instance for instance in self._instances(assignment, aware) if instance.source_length]
-        if key == "stream_laal":  # simulstream does not count a double space as a word; OmniSTEval does
-            for instance in timed:
+        return self.measure(f"{key}_ca" if aware else key).value
+
+    def measure(self, key: str) -> Measure:
+        """For any key of `summary` that is a quality or a latency."""
+        if key not in self._measures:
+            name = key.removesuffix("_ca")
+            self._measures[key] = self._latency(name, aware=name != key) if name in LATENCY else self._quality(key)
+        return self._measures[key]
+
+    def _quality(self, key: str) -> Measure:
+        if key == "wer":
+            pairs = zip(self.talks, self._references, strict=True)
+            return Measure(np.concatenate([error_statistics(t.prediction, lines, self.language) for t, lines in pairs]))
+        metric = {"bleu": self._bleu, "chrf": self._chrf}[key]
+        predictions = [instance.prediction for instance in self.instances]
+        statistics = metric._extract_corpus_statistics(predictions, [[line.reference for line in self.instances]])
+        return Measure(np.array(statistics, float), lambda totals: metric._compute_score_from_stats(list(totals)).score)
+
+    def _latency(self, key: str, aware: bool) -> Measure:
+        statistics = np.zeros((len(self.instances), 2))
+        if (aware and not all(talk.chunk_times for talk in self.talks)) or (
+            key == "stream_laal" and not has_mweralign()
+        ):
+            return Measure(statistics)
+        assignment = self._mwer_assignment if key == "stream_laal" else self.assignment
+        for index, instance in enumerate(self._instances(assignment, aware)):
+            if key == "stream_laal":  # simulstream does not count a double space as a word; OmniSTEval does
                 instance.reference = " ".join(filter(None, instance.reference.split(" ")))
-        return _FORMULAS[key](timed)
+            if instance.source_length and not math.isnan(value := _FORMULAS[key]([instance])):
+                statistics[index] = value, 1
+        return Measure(statistics)
 
     def summary(self) -> dict[str, Any]:
-        seconds = sum(talk.source_length or math.nan for talk in self._talks)
+        seconds = sum(talk.source_length or math.nan for talk in self.talks)
         numbers = {
             **{key: self.quality(key) for key in QUALITY},
             **{key: self.latency(key) for key in LATENCY},
             **{f"{key}_ca": self.latency(key, aware=True) for key in LATENCY},
-            "real_time_factor": sum(talk.compute_ms or math.nan for talk in self._talks) / seconds,
+            "real_time_factor": sum(talk.compute_ms or math.nan for talk in self.talks) / seconds,
         }
         signature = (
             f"lang:{self.language}|unit:{'char' if self._by_character else 'word'}"
@@ -121,10 +142,10 @@ class Scores:
         )
         return {
             **{key: None if math.isnan(value) else float(value) for key, value in numbers.items()},
-            "recordings": len(self._talks),
-            "empty_recordings": sum(not words for words in self._words),
-            "segments": len(self._soft_instances),
-            "empty_segments": sum(not instance.prediction for instance in self._soft_instances),
+            "recordings": len(self.talks),
+            "empty_recordings": sum(not words for words in self.words),
+            "segments": len(self.instances),
+            "empty_segments": sum(not instance.prediction for instance in self.instances),
             "warnings": self.warnings(),
             "signature": signature,
         }
@@ -132,17 +153,15 @@ class Scores:
     def warnings(self) -> list[str]:
         """What makes the latency look better than it is, or is missing from it."""
         found = []
-        spoken = [instance for instance in self._soft_instances if instance.reference]
+        spoken = [instance for instance in self.instances if instance.reference]
         if empty := sum(not instance.prediction for instance in spoken):
             found.append(f"{empty} of {len(spoken)} segments got no words, and latency leaves them out")
         late = sum(
-            delay >= instance.time_to_recording_end
-            for instance in self._soft_instances
-            for delay in instance.emission_cu
+            delay >= instance.time_to_recording_end for instance in self.instances for delay in instance.emission_cu
         )
-        if late > _SUSPICIOUS_SHARE * (total := sum(map(len, self._words))):
+        if late > _SUSPICIOUS_SHARE * (total := sum(map(len, self.words))):
             found.append(f"{late} of {total} words came only at the end, and LongYAAL leaves them out")
-        for talk, segments in zip(self._talks, self._segments, strict=True):
+        for talk, segments in zip(self.talks, self.segments, strict=True):
             last_start = segments[-1].offset_ms
             if talk.delays and talk.delays[-1] < (1 - _SUSPICIOUS_SHARE) * last_start:
                 found.append(f"{talk.source} has no words after {talk.delays[-1] / 1000:.0f} s, but speech goes on")
@@ -150,35 +169,24 @@ class Scores:
             found.append("StreamLAAL needs mweralign (GPL), which the streamlaal extra installs")
         return found
 
-    def _wer(self) -> float:
-        normalise = EnglishTextNormalizer() if self.language == "en" else BasicTextNormalizer()
-
-        def units(text: str) -> list[str]:
-            words = normalise(text).split()
-            return list("".join(words)) if self._by_character else words
-
-        references = [units(" ".join(lines)) for lines in self._references]
-        errors = sum(map(Levenshtein.distance, references, (units(talk.prediction) for talk in self._talks)))
-        return 100 * errors / (sum(map(len, references)) or math.nan)
-
     @cached_property
-    def _soft_assignment(self) -> list[list[int]]:
-        return soft_segments(list(zip(self._words, self._references, strict=True)), self.language)
+    def assignment(self) -> list[list[int]]:
+        return soft_segments(list(zip(self.words, self._references, strict=True)), self.language)
 
     @cached_property
     def _mwer_assignment(self) -> list[list[int]]:
-        pairs = zip(self._words, self._references, strict=True)
+        pairs = zip(self.words, self._references, strict=True)
         return [mwer_segments(words, references, self._by_character) for words, references in pairs]
 
     @cached_property
-    def _soft_instances(self) -> list[Instance]:
-        return self._instances(self._soft_assignment, aware=False)
+    def instances(self) -> list[Instance]:
+        return self._instances(self.assignment, aware=False)
 
     def _instances(self, assignment: list[list[int]], aware: bool) -> list[Instance]:
         """OmniSTEval's view of each segment, with times counted from the segment's start."""
         separator = "" if self._by_character else " "
         instances = []
-        for talk, words, segments, indices in zip(self._talks, self._words, self._segments, assignment, strict=True):
+        for talk, words, segments, indices in zip(self.talks, self.words, self.segments, assignment, strict=True):
             delays = aware_delays(talk.delays, talk.chunk_times or []) if aware else talk.delays
             members: list[list[tuple[str, float]]] = [[] for _ in segments]
             for index, word, delay in zip(indices, words, delays, strict=True):

@@ -5,8 +5,8 @@ import operator
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, replace
+from itertools import takewhile, zip_longest
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -20,7 +20,8 @@ from simulagents.errors import InputError
 class Segment:
     offset_ms: float
     duration_ms: float
-    reference: str
+    reference: str = ""
+    transcript: str = ""  # what was said, for COMET
 
 
 Segmentation = dict[str, list[Segment]]  # by the name of the talk
@@ -85,29 +86,48 @@ def read_recordings(paths: Sequence[Path], target: Path | None, talks: Segmentat
     return [Recording(*fields) for fields in zip(paths, seconds, references, spans, strict=True)]
 
 
-def read_segmentation(segments: Path | None, references: Path | None) -> Segmentation | None:
-    """A YAML or JSON list of `wav`, `offset` and `duration` in seconds, with one reference line for each."""
+def read_segmentation(
+    segments: Path | None, references: Path | None, transcripts: Path | None = None
+) -> Segmentation | None:
+    """The text files have one line for each segment."""
     if segments is None and references is None:
         return None
     if segments is None or references is None:
         raise InputError("give --segments and --references together")
+    entries = read_segments(segments)
+    texts = (
+        read_aligned_lines(path, len(entries), f"segments in {segments}") for path in (references, transcripts) if path
+    )
+    return talks_of(entries, *texts)
+
+
+def talks_of(
+    entries: Sequence[tuple[str, Segment]], references: list[str], transcripts: Sequence[str] = ()
+) -> Segmentation:
+    talks: Segmentation = defaultdict(list)
+    for (name, segment), reference, transcript in zip_longest(entries, references, transcripts):
+        talks[name].append(replace(segment, reference=reference, transcript=transcript or ""))
+    return {name: sorted(talk, key=lambda segment: segment.offset_ms) for name, talk in talks.items()}
+
+
+def read_segments(path: Path) -> list[tuple[str, Segment]]:
+    """A YAML or JSON list of `wav`, and of `offset` and `duration` in seconds."""
     try:
         # BaseLoader leaves a talk called 007 or 1.10 as it is. YAML reads JSON too, but not its tabs.
-        entries = yaml.load(read_text(segments).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        entries = yaml.load(read_text(path).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as error:
-        raise InputError(f"{segments} is not valid YAML or JSON: {error}") from None
+        raise InputError(f"{path} is not valid YAML or JSON: {error}") from None
     if not isinstance(entries, list) or not entries:
-        raise InputError(f"{segments} must be a list of segments, each with wav, offset and duration")
-    lines = read_aligned_lines(references, len(entries), f"segments in {segments}")
-    talks: Segmentation = defaultdict(list)
-    for number, (entry, line) in enumerate(zip(entries, lines, strict=True), 1):
-        where = f"segment {number} of {segments}"
+        raise InputError(f"{path} must be a list of segments, each with wav, offset and duration")
+    segments = []
+    for number, entry in enumerate(entries, 1):
+        where = f"segment {number} of {path}"
         if not isinstance(entry, dict) or not isinstance(entry.get("wav"), str):
             raise InputError(f"{where} has no wav")
         if any(key.isdigit() for key in entry):  # YAML reads "offset: 1,5" as an offset of 1 and a key 5
             raise InputError(f"{where} has a decimal comma; write 1.5, not 1,5")
-        talks[entry["wav"]].append(Segment(_ms(entry, "offset", where), _ms(entry, "duration", where), line))
-    return {name: sorted(talk, key=lambda segment: segment.offset_ms) for name, talk in talks.items()}
+        segments.append((entry["wav"], Segment(_ms(entry, "offset", where), _ms(entry, "duration", where))))
+    return segments
 
 
 def _ms(entry: dict[str, Any], key: str, where: str) -> float:

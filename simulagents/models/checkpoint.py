@@ -1,5 +1,6 @@
 """What all families share: reading a checkpoint, checking a task against it, and holding its weights."""
 
+import copy
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -7,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -52,6 +53,7 @@ class Checkpoint(ABC):
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "fp32"}
     unused_options: ClassVar[Collection[str]] = ("padding_stride", "context_tokens", "prompt")
     detects_language = False
+    adapts: ClassVar[bool] = False
     spreads_over_gpus: ClassVar[bool] = False
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
@@ -132,6 +134,8 @@ class Checkpoint(ABC):
         options = choose_hardware(options, self.precisions).with_defaults(
             policy=self.attention_policy, target_lang=options.source_lang
         )
+        if options.tta and not self.adapts:
+            raise InputError(f"tta adapts Whisper only, not {self.name}")
         if options.policy in {"doa", "streamatt"} - {self.attention_policy}:
             raise InputError(f"{options.policy} does not fit {self.name}; its policy is {self.attention_policy}")
         if options.target_lang is None and not self.detects_language:
@@ -190,6 +194,13 @@ class Checkpoint(ABC):
         """The copy that streams share."""
         return self._network_and_bans(options)[0]
 
+    def with_network(self, network: Network, options: Options) -> Self:
+        """The same model on other weights."""
+        twin = copy.copy(self)
+        twin._networks = {(options.device, options.precision): (network, self._network_and_bans(options)[1])}
+        return twin
+
+    @torch.inference_mode(False)  # adaptation can't take gradients through tensors that are made in that mode
     def _network_and_bans(self, options: Options) -> tuple[Network, torch.Tensor]:
         key = (options.device, options.precision)
         with self._lock:

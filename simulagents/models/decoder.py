@@ -51,10 +51,16 @@ class TappedDecoder(ABC):
         with AttentionTap(self._heads, queries, self.window.columns, self.causal) as tap:
             hidden = self._forward(tokens.to(self._banned.device))
         self._fed += tokens.shape[1]
-        logits = self._output(hidden[:, -predictions:]).to(self._banned) + self._banned
-        if (first := len(self.prompt) - 1 - (self._fed - predictions)) in range(predictions):
-            logits[:, first, list(self.window.banned_first)] = -math.inf
-        return logits, tap.rows()
+        logits = self._logits(hidden[:, -predictions:], len(self.prompt) - 1 - (self._fed - predictions))
+        return logits, tap.rows() if self._heads else torch.zeros(len(tokens), queries, 0)
+
+    def _logits(self, hidden: torch.Tensor, first_of_text: int) -> torch.Tensor:
+        banned = self._banned
+        logits = self._output(hidden).to(banned).add_(banned)
+        if first_of_text in range(hidden.shape[1]):
+            with torch.no_grad():  # what has no probability gets no gradient anyway
+                logits[:, first_of_text, list(self.window.banned_first)] = -math.inf
+        return logits
 
     def rewind(self, count: int) -> None:
         self._text_cache.crop(-count)

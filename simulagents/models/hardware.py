@@ -20,7 +20,8 @@ def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:
     device = ("cuda" if gpus else "cpu") if options.device == "auto" else options.device
     if device not in available:
         raise InputError(f"device {device!r} is not available; this machine has {', '.join(available)}")
-    fp32 = options.exact or (device == "cpu" and not cpu_has_bf16())
+    # Small gradients vanish in fp16.
+    fp32 = options.exact or (not cpu_has_bf16() if device == "cpu" else bool(options.tta))
     return options.replace(device=device).with_defaults(precision="fp32" if fp32 else precisions[device.split(":")[0]])
 
 

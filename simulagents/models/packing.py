@@ -1,34 +1,69 @@
 """Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
 
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
 import torch
 from torch import nn
 
 
-class _PackedLinear(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
+class _PackedLinear(nn.Module, ABC):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
-        self.bias = None if linear.bias is None else linear.bias.data
-        self.weight = linear.weight.new_empty(0)  # some models read their dtype off it
+        self.bias = None if bias is None else bias.data
+        self.weight = weight.new_empty(0)  # some models read their dtype off it
+
+    @abstractmethod
+    def multiply(self, inputs: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def unpacked(self) -> torch.Tensor: ...
+
+    @cached_property
+    def transposed(self) -> "_PackedLinear":
+        return type(self)(self.unpacked().T.contiguous(), None)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        needs_gradient = inputs.requires_grad and torch.is_grad_enabled()
+        return _Differentiable.apply(inputs, self) if needs_gradient else self.multiply(inputs)
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, layer: _PackedLinear) -> torch.Tensor:
+        context.layer = layer
+        return layer.multiply(inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+        return context.layer.transposed.multiply(gradient), None
 
 
 class _OneDnnLinear(_PackedLinear):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__(linear)
-        self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight, 64)
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+    def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+
+    def unpacked(self) -> torch.Tensor:
+        return self._packed.to_dense()
 
 
 class _HalfWeightLinear(_PackedLinear):
     """Computes in fp32 on weights stored in fp16. A pass over a few tokens is bound by reading the weights."""
 
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__(linear)
-        self._packed = torch.ops.quantized.linear_prepack_fp16(linear.weight, linear.bias)
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
 
-    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+    def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+
+    def unpacked(self) -> torch.Tensor:
+        return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
 
 def cpu_has_bf16() -> bool:
@@ -38,13 +73,13 @@ def cpu_has_bf16() -> bool:
 
 
 def packed(linear: nn.Linear) -> nn.Module:
-    """The fastest layer with exactly these weights. It has no gradients."""
+    """The fastest layer with exactly these weights. Gradients pass through it, but the weights get none."""
     weight = linear.weight
     if not weight.is_cpu or "fbgemm" not in torch.backends.quantized.supported_engines:  # not x86
         return linear
     if weight.dtype == torch.float32:
-        return _HalfWeightLinear(linear) if weight.half().float().equal(weight) else _OneDnnLinear(linear)
-    return _OneDnnLinear(linear) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
+        return (_HalfWeightLinear if weight.half().float().equal(weight) else _OneDnnLinear)(weight, linear.bias)
+    return _OneDnnLinear(weight, linear.bias) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
 
 
 def pack_linears(network: nn.Module) -> None:

@@ -38,6 +38,7 @@ class AttentionTap:
         if module not in self._heads:
             return
         first, length = query.shape[2] - self._queries, key.shape[2]
+        key = key if key.stride(0) else key[:1]  # beams may have views of the same keys
         # Heads that share their keys are multiplied as one, so the keys need no copies.
         grouped = query[:, :, first:].float().reshape(len(query), key.shape[1], -1, query.shape[3])
         scores = (grouped @ key.float().mT * scale).view(*query.shape[:2], self._queries, length)
@@ -69,7 +70,12 @@ def _tapped_attention(
 ) -> tuple[torch.Tensor, None]:
     if (tap := _active.get()) is not None:
         tap.record(module, query, key, attention_mask, scaling or query.shape[3] ** -0.5)
-    return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
+    if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
+    # Beams that see the same keys become the queries of one, so that the keys are read once.
+    kwargs |= {"scaling": scaling, "is_causal": False}
+    output, _ = sdpa_attention_forward(module, query.transpose(0, 2), key[:1], value[:1], attention_mask, **kwargs)
+    return output.transpose(0, 1), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _tapped_attention)

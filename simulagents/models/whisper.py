@@ -16,7 +16,7 @@ from simulagents.languages import language_code, language_name
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network, Window
 from simulagents.models.protocols import Decoder
-from simulagents.models.whisper_network import SAMPLES_PER_FRAME, WhisperDecoder, encode
+from simulagents.models.whisper_network import SAMPLES_PER_FRAME, Encoded, WhisperDecoder, convolve, transform
 from simulagents.options import Options
 
 logger = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Whisper(Checkpoint):
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
     precisions: ClassVar[dict[str, str]] = {"cuda": "fp16", "cpu": "bf16"}
     unused_options = ("prompt",)
-    detects_language = True
+    detects_language = adapts = True
 
     def __init__(self, *source: Any) -> None:
         super().__init__(*source)
@@ -135,17 +135,24 @@ class Whisper(Checkpoint):
     def window(self, audio: Samples, options: Options) -> Window:
         return self._window(audio, self._prompt([], options), self.extract(audio))
 
-    def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
+    def _encode(self, audio: Samples, options: Options) -> Encoded:
         network = self.network(options)
-        encoded = encode(network, self.extractor, audio, options.padding_stride or 1)
-        window = self._window(audio, self._prompt(context, options), {})  # `encode` needs no 30 s of features
-        return WhisperDecoder(network, encoded, *self.decoder_parts(window, options))
+        return transform(network, convolve(network, self.extractor, audio, options.padding_stride or 1))
+
+    def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
+        return self.decoder_on(self._encode(audio, options), audio, context, options)
+
+    def decoder_on(
+        self, encoded: Encoded, audio: Samples, context: Sequence[int], options: Options, tapped: bool = True
+    ) -> WhisperDecoder:
+        window = self._window(audio, self._prompt(context, options), {})  # `convolve` needs no 30 s of features
+        _, heads, output, banned = self.decoder_parts(window, options)
+        return WhisperDecoder(self.network(options), encoded, window, heads if tapped else {}, output, banned)
 
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
-        network = self.network(options)
-        encoded = encode(network, self.extractor, audio, options.padding_stride or 1)
-        *parts, banned = self.decoder_parts(self._window(audio, [self._start], {}), options)
-        decoder = WhisperDecoder(network, encoded, *parts, torch.zeros_like(banned))
+        window, _, output, banned = self.decoder_parts(self._window(audio, [self._start], {}), options)
+        encoded = self._encode(audio, options)
+        decoder = WhisperDecoder(self.network(options), encoded, window, {}, output, torch.zeros_like(banned))
         logits, _ = decoder.feed(torch.tensor([[self._start]]), 1)
         probability, best = logits[0, 0, list(self._language_tokens.values())].softmax(0).max(0)
         return list(self._language_tokens)[int(best)], float(probability)

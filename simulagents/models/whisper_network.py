@@ -1,7 +1,7 @@
 """Runs transformers' Whisper layers on a window of audio, without paying for 30 s of padding."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,10 +30,13 @@ def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, to
     return edges[:-1] + counts // 2, counts
 
 
-def encode(
-    network: Network, extractor: WhisperFeatureExtractor, audio: Samples, padding_stride: int
-) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """Encoder states, and the attention bias that lets a kept padding frame count for those it replaces."""
+class Encoded(NamedTuple):
+    states: torch.Tensor
+    bias: torch.Tensor | None  # on attention scores: it lets a kept padding frame count for those it replaces
+
+
+def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Samples, padding_stride: int) -> Encoded:
+    """The input of the encoder's first layer."""
     encoder = network.model.encoder
     total = network.config.max_source_positions
     real = math.ceil(len(audio) / SAMPLES_PER_FRAME / _FRAME_STEP) * _FRAME_STEP
@@ -48,24 +51,38 @@ def encode(
     sources = frames.clamp(max=convolved - 2)
     sources[-1] = convolved - 1
 
-    hidden = hidden.mT[:, sources] + encoder.embed_positions.weight[frames]
-    for layer in encoder.layers:
+    return Encoded(hidden.mT[:, sources] + encoder.embed_positions.weight[frames], bias)
+
+
+def transform(network: Network, convolved: Encoded) -> Encoded:
+    hidden, bias = convolved
+    for layer in network.model.encoder.layers:
         hidden = layer(hidden, bias)
-    return encoder.layer_norm(hidden), bias
+    return Encoded(network.model.encoder.layer_norm(hidden), bias)
 
 
 class WhisperDecoder(CrossDecoder):
-    def __init__(self, network: Network, encoded: tuple[torch.Tensor, torch.Tensor | None], *common: Any) -> None:
-        states, self._bias = encoded
-        super().__init__(network.model.decoder, states, *common)
+    def __init__(self, network: Network, encoded: Encoded, *common: Any) -> None:
+        super().__init__(network.model.decoder, encoded.states, *common)
+        self._bias = encoded.bias
 
     def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Transformers' own forward has no way to pass the padding's bias on."""
-        decoder, start, end = self._decoder, self._fed, self._fed + tokens.shape[1]
-        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[start:end]
+        start, end = self._fed, self._fed + tokens.shape[1]
         causal = None  # SDPA's own mask is right for a first pass, and one token needs none
         if start and end - start > 1:
             causal = torch.ones(end - start, end, dtype=torch.bool, device=tokens.device).tril(start)
+        return self._layers(tokens, slice(start, end), causal, self._cache)
+
+    def tree_logits(self, tokens: torch.Tensor, sees: torch.Tensor) -> torch.Tensor:
+        """Uncached, from the prompt's last token on. `sees[i, j]` says whether token j is token i or an ancestor."""
+        sees = sees.to(self._states.device)
+        hidden = self._layers(tokens.to(sees.device), sees.sum(1) - 1, sees, cache=None)
+        return self._logits(hidden[:, len(self.prompt) - 1 :], first_of_text=0).squeeze(0)
+
+    def _layers(self, tokens: torch.Tensor, positions: Any, mask: torch.Tensor | None, cache: Any) -> torch.Tensor:
+        """Transformers' own forward has no way to pass the padding's bias on."""
+        decoder = self._decoder
+        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
         for layer in decoder.layers:
-            hidden = layer(hidden, causal, self._states, self._bias, cache=self._cache)
+            hidden = layer(hidden, mask, self._states, self._bias, cache=cache)
         return decoder.layer_norm(hidden)

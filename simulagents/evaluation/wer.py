@@ -1,0 +1,33 @@
+"""Word errors, after Whisper's text normaliser."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from rapidfuzz.distance import Levenshtein
+from whisper_normalizer.basic import BasicTextNormalizer
+from whisper_normalizer.english import EnglishTextNormalizer
+
+from simulagents.languages import UNSPACED
+
+
+@functools.cache
+def _normaliser(english: bool) -> Callable[[str], str]:
+    return EnglishTextNormalizer() if english else BasicTextNormalizer()
+
+
+def error_statistics(prediction: str, references: Sequence[str], language: str) -> NDArray[np.float64]:
+    """100 times the errors, and the reference's words, for each segment. The talk is aligned as a whole."""
+
+    def units(text: str) -> list[str]:
+        words = _normaliser(language == "en")(text).split()
+        return list("".join(words)) if language in UNSPACED else words
+
+    reference = units(" ".join(references))
+    # The normaliser can join words across a border, as in a number. That moves a border by a word, not the totals.
+    ends = np.cumsum([len(units(line)) for line in references]).clip(max=len(reference))
+    ends[-1] = len(reference)
+    positions = [edit.src_pos for edit in Levenshtein.editops(reference, units(prediction))]
+    owners = np.searchsorted(ends, positions, side="right").clip(max=len(ends) - 1)
+    return np.stack([100.0 * np.bincount(owners, minlength=len(ends)), np.diff(ends, prepend=0)], axis=1)

@@ -1,0 +1,34 @@
+"""The methods, as variations of one loss."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:  # the options list the methods, and must load without torch
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Method:
+    candidates: Literal["greedy", "samples", "beams"]
+    # The estimate of the sequence entropy that weighs the policy-gradient term, if there is that term.
+    estimate: Literal["entropy", "surprisal"] | None
+    entropy_term: bool
+
+    def loss(self, log_probs: "Tensor", entropies: "Tensor") -> "Tensor":
+        """Each argument has one sum over tokens for each candidate. The result is not yet divided by the tokens."""
+        loss = entropies.sum() * self.entropy_term
+        if self.estimate is not None:
+            estimates = (entropies if self.estimate == "entropy" else -log_probs).detach()
+            others = (estimates.sum() - estimates) / max(len(estimates) - 1, 1)  # 0 for a single candidate
+            loss = loss + ((estimates - others) * log_probs).sum()
+        return loss
+
+
+METHODS = {
+    "greedy-em": Method("greedy", None, entropy_term=True),
+    "em-seq": Method("samples", "surprisal", entropy_term=False),
+    "em-tok": Method("samples", "entropy", entropy_term=True),
+    "em-tok-b": Method("beams", "entropy", entropy_term=True),
+    "pg-tok": Method("samples", "entropy", entropy_term=False),
+    "ent-tok": Method("samples", None, entropy_term=True),
+}

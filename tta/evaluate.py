@@ -1,0 +1,113 @@
+"""The EM-tok paper's table: WER of each method in each domain, adapting to one clip at a time.
+
+    python tta/evaluate.py noisy/* --output runs/noisy
+
+A domain is a folder of clips: plain lists, LibriSpeech-C, an accent of L2-Arctic, or MLS. Each model, adapted or not,
+is decoded both greedily, as in the paper, and with a beam as wide as adaptation's. The same command resumes.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from simulagents import Options, load_model
+from simulagents.audio import SAMPLE_RATE, Samples, read_whole
+from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation.bootstrap import Measure, interval
+from simulagents.evaluation.corpora import Corpus
+from simulagents.evaluation.logs import append_line, finished_lines
+from simulagents.evaluation.wer import error_statistics
+from simulagents.models.protocols import SpeechModel
+from simulagents.segmented import SegmentedStream
+from simulagents.tta.adapter import Adapter
+from simulagents.tta.losses import METHODS
+
+UNADAPTED = "none"
+
+
+def transcribe(model: SpeechModel, audio: Samples, options: Options, method: str) -> dict[str, Any]:
+    """The text and the seconds that it took, with either search. One adaptation serves both."""
+    started = time.perf_counter()
+    adapter = None if method == UNADAPTED else Adapter(model, options := options.replace(tta=method))
+    with adapter.episode(audio, options) if adapter else nullcontext():
+        adapting, result = time.perf_counter() - started, {}
+        for search, beams in [("greedy", 1), ("beam", options.tta_candidates)]:
+            started = time.perf_counter()
+            decoding = options.replace(tta=None, beams=beams)
+            stream = SegmentedStream(adapter.model if adapter else model, decoding, [(0, 1000 * len(audio))])
+            text = ("" if stream.by_character else " ").join(stream.push(audio) + stream.finish())
+            result[search] = {"text": text, "seconds": adapting + time.perf_counter() - started}
+    return result
+
+
+def table(lines: list[dict[str, Any]], methods: list[str], options: Options) -> str:
+    domains = list(dict.fromkeys(line["domain"] for line in lines))
+    header = ["Adaptation", "Search", *domains, "All clips", "Change from the first row", "Compute per second"]
+    rows, first = [header, ["---"] * len(header)], None
+    for method in methods:
+        clips = sorted((line for line in lines if line["method"] == method), key=lambda line: line["file"])
+        for search, name in [("greedy", "greedy"), ("beam", f"{options.tta_candidates} beams")]:
+            language = str(options.target_lang)
+            errors = np.concatenate([error_statistics(c[search]["text"], [c["reference"]], language) for c in clips])
+            wer = Measure(errors)
+            first = first or wer
+            with np.errstate(all="ignore"):
+                change, changes = np.divide(wer.value, first.value) - 1, interval(wer.resampled / first.resampled - 1)
+            rows.append(
+                [
+                    method,
+                    name,
+                    *(f"{Measure(errors[[c['domain'] == domain for c in clips]]).value:.1f}" for domain in domains),
+                    "{:.1f} ({:.1f} to {:.1f})".format(wer.value, *wer.interval),
+                    "{:+.0%} ({:+.0%} to {:+.0%})".format(change, *changes) if wer is not first else "",
+                    f"{sum(c[search]['seconds'] for c in clips) / sum(c['seconds'] for c in clips):.2f} s",
+                ]
+            )
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("domains", nargs="+", type=Path)
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS)[:4])
+    parser.add_argument("--output", type=Path, required=True, help="folder for each clip's results")
+    Options.add_flags(parser)
+    args = parser.parse_args()
+    options = Options.from_flags(args).with_defaults(model="openai/whisper-base", source_lang="en")
+    options = options.replace(policy="offline", tta="em-tok-b").with_defaults(skip_silence=False).with_policy_defaults()
+
+    # The part of the path that tells the domains apart, such as the noise in NOISE/snr=10.
+    folders = [folder.resolve() for folder in args.domains]
+    names = [str(folder.relative_to(os.path.commonpath([folder.parent for folder in folders]))) for folder in folders]
+    language = str(options.source_lang)
+    sets = [Corpus(folder, language, options.target_lang or language).read() for folder in folders]
+    model = load_model(options=options)
+    options = model.prepare(options)
+
+    args.output.mkdir(parents=True, exist_ok=True)
+    log, settings = args.output / "clips.jsonl", dataclasses.asdict(options) | {"revision": model.revision}
+    done = {(line["method"], line["file"]): line for line in map(json.loads, finished_lines(log))}
+    if any(line["settings"] != settings for line in done.values()):
+        raise InputError(f"{log} has results with other options; give another --output")
+    methods, lines = [UNADAPTED, *args.methods], []
+    clips = [(name, clip) for name, test_set in zip(names, sets, strict=True) for clip in test_set.recordings]
+    for method, (domain, clip) in tqdm([(method, clip) for method in methods for clip in clips], disable=None):
+        if (line := done.get((method, str(clip.path)))) is None:
+            audio = read_whole(clip.path)
+            line = {"method": method, "file": str(clip.path), "seconds": len(audio) / SAMPLE_RATE, "settings": settings}
+            append_line(log, line := line | transcribe(model, audio, options, method))
+        lines.append(line | {"domain": domain, "reference": clip.reference})
+    print(table(lines, methods, options))
+
+
+if __name__ == "__main__":
+    with exit_on_input_error():
+        main()
