@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test test-comet lint install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/simulagents demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+test-comet: $(INSTALLED)
+	$(BIN)/simulagents install-comet
+	$(BIN)/pytest tests/test_comet.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

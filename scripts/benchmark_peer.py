@@ -15,9 +15,9 @@ from typing import Any
 # CTranslate2 would otherwise choose its own number of threads.
 os.environ.setdefault("OMP_NUM_THREADS", str(os.cpu_count()))
 
+import librosa
 import torch
 from ctranslate2.converters import TransformersConverter
-from faster_whisper import decode_audio
 from huggingface_hub import hf_hub_download
 from whisperlivekit.simul_whisper.backend import SimulStreamingASR, SimulStreamingOnlineProcessor
 
@@ -62,7 +62,7 @@ def load_peer(args: argparse.Namespace, encoder_folder: Path) -> SimulStreamingA
 
 
 def log_line(peer: SimulStreamingASR, file: str) -> dict[str, Any]:
-    audio = decode_audio(file, SAMPLE_RATE)
+    audio, _ = librosa.load(file, sr=SAMPLE_RATE)
     online = SimulStreamingOnlineProcessor(peer)
     written, heard = "", 0
     delays: list[float] = []

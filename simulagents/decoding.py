@@ -12,14 +12,11 @@ from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsPr
 
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
-from simulagents.text import Vocabulary
+from simulagents.text import Vocabulary, looped_tokens
 
 Ending = Literal["end", "withheld", "budget", "loop"]
 Row = NDArray[np.float32]
 
-# People repeat a word three or four times; a model in a loop goes on.
-_LOOP_REPEATS = 4
-_LOOP_TOKENS = 16
 _FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
 
 
@@ -74,15 +71,6 @@ class Search:
         if self.withholds(longer):
             return Hypothesis(longer.tokens, longer.rows, "withheld")
         return Hypothesis(longer.tokens, longer.rows, "budget" if len(longer.tokens) >= self.budget else None)
-
-
-def looped_tokens(tokens: Sequence[int]) -> int:
-    """If `tokens` end in a loop, how many of them follow its first round; otherwise 0."""
-    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
-        span = max(period * _LOOP_REPEATS, _LOOP_TOKENS)
-        if span <= len(tokens) and tokens[-span:-period] == tokens[period - span :]:
-            return span - period
-    return 0
 
 
 def _feed(decoder: Decoder, tokens: list[list[int]], predictions: int) -> tuple[torch.Tensor, Row]:

@@ -1,6 +1,7 @@
 """The one exception that means "the user can fix this", and how commands report it."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -18,9 +19,26 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())
 
 
+def explain(error: Exception) -> str:
+    """What went wrong, and what to do where that is known."""
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full. Finished recordings are saved; make room and resume the run"
+    if _is_out_of_memory(error):
+        advice = "free some, or lower max_audio_ms, beams or precision"
+        return f"out of memory. Finished recordings are saved; {advice}. {one_line(error)}".strip()
+    named = isinstance(error, InputError | OSError | FloatingPointError)
+    return one_line(error) if named else f"{type(error).__name__}: {one_line(error)}"
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"  # torch's, without importing it
+
+
 @contextmanager
 def exit_on_input_error() -> Iterator[None]:
     try:
         yield
-    except (InputError, OSError) as error:
-        raise SystemExit(f"simulagents: error: {one_line(error)}") from None
+    except Exception as error:
+        if not (isinstance(error, InputError | OSError | FloatingPointError) or _is_out_of_memory(error)):
+            raise
+        raise SystemExit(f"simulagents: error: {explain(error)}") from None

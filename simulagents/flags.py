@@ -13,6 +13,11 @@ def add_segmentation_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--references", type=Path, help="one line of reference text for each segment")
 
 
+def add_comet_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("--transcripts", type=Path, help="for COMET: one line of what was said for each segment")
+    parser.add_argument("--comet", metavar="MODEL", help="add COMET with this checkpoint, such as Unbabel/XCOMET-XL")
+
+
 def fail_in_one_line(parser: ArgumentParser) -> None:
     """Report a bad flag without pages of usage, and name the nearest flag to an unknown one."""
 

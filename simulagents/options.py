@@ -38,6 +38,8 @@ class Options:
     cutoff_ms: int | None = _option(int, "withhold tokens that attend to this much of the newest audio")
     cutoff_frames: int | None = _option(int, "the cutoff in the model's audio positions, the papers' f")
     sentence_wait_ms: int | None = _option(int, "extra cutoff for the first word of a sentence, while speech goes on")
+    wait_k: int | None = _option(int, "source words that the wait-k policy stays behind", least=1)
+    word_ms: int | None = _option(int, "the speech that wait-k counts as one word", least=1)
     layers: str | None = _option(str, "decoder layers whose attention is averaged, from 0: all, 3 or 0,8-11")
     heads: str | None = _option(str, "the heads of those layers, written likewise")
     z_score: bool | None = _option(bool, "standardise each audio position over the tokens before taking peaks")

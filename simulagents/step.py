@@ -58,7 +58,8 @@ class Step:
         # Audio is about to leave the window unwritten, so the policy can wait no longer.
         self._crowded = history.end - max(history.peaks, default=history.start) > max_kept
         # With z-scores, later tokens move the peaks of earlier ones, so the search can't stop at a withheld one.
-        self._stops_early = not (flush or self._crowded or options.z_score)
+        self._policy = POLICIES[str(options.policy)]
+        self._stops_early = self._policy.stops_early and not (flush or self._crowded or options.z_score)
 
     def run(self) -> tuple[str, Outcome]:
         """Updates the history, and returns the text to write."""
@@ -128,7 +129,21 @@ class Step:
             peak = peaks[index] = history.next_speech(peaks[index])
             if wait and (index == 0 or ends_sentence(self._vocabulary.text(tokens[max(index - 3, 0) : index]))):
                 peaks[index] = max(peak, min(peak + wait, history.speech_end))
-        return POLICIES[str(self._options.policy)].allows(Proposal(hypothesis.tokens, peaks[known:], self._horizon))
+        # The latest, since a reordered word may have been spoken before those that were written earlier.
+        anchor = max(peaks[:known], default=history.start)
+        unwritten = history.speech_after(anchor) + history.end - max(history.speech_end, anchor)
+        borders = self._vocabulary.borders(tokens[max(known - 1, 0) :])
+        proposal = Proposal(
+            tokens=hypothesis.tokens,
+            peaks=peaks[known:],
+            horizon=self._horizon,
+            earlier=history.draft,
+            word_ends=[border - bool(known) for border in borders if border > bool(known)],
+            unwritten_ms=unwritten / SAMPLES_PER_MS,
+            continues=bool(known),
+            options=self._options,
+        )
+        return self._policy.allows(proposal)
 
     def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> list[int]:
         """Move the whole words among the first `count` new tokens into the history, and return them."""

@@ -14,6 +14,12 @@ _SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
 _CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
 # Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
 _ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
+# People repeat a word three or four times; a model in a loop goes on.
+_LOOP_REPEATS = 4
+_LOOP_TOKENS = 16
+_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+# Byte-level BPE stores each unprintable byte as a character from U+0100 on.
+_TO_LATIN1 = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 256))
 
 
 class Word(str):
@@ -75,3 +81,21 @@ def ends_sentence(text: str, or_clause: bool = False) -> bool:
 
 def is_punctuation(text: str) -> bool:
     return bool(regex.fullmatch(r"\p{P}+", text))
+
+
+def is_mostly_unspaced(text: str) -> bool:
+    return 3 * len(regex.findall(_UNSPACED, text)) > len(text)
+
+
+def looped_tokens(tokens: Sequence[object]) -> int:
+    """If `tokens` end in a loop, how many of them follow its first round; otherwise 0."""
+    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
+        if tokens[-1] == tokens[-1 - period]:
+            span = max(period * _LOOP_REPEATS, _LOOP_TOKENS)
+            if span <= len(tokens) and tokens[-span:-period] == tokens[period - span :]:
+                return span - period
+    return 0
+
+
+def byte_level_bytes(token: str) -> bytes:
+    return token.translate(_TO_LATIN1).encode("latin-1", errors="replace")

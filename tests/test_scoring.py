@@ -1,14 +1,24 @@
 import csv
 import json
+import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from omnisteval import evaluate_instances, resegment
+from omnisteval.alignment import Word, align_sequences
+from omnisteval.io import load_resegmentation_inputs
 
 from simulagents import InputError
+from simulagents.evaluation.alignment import align
+from simulagents.evaluation.bootstrap import Measure
+from simulagents.evaluation.diagnosis import diagnose
 from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log
 from simulagents.evaluation.scoring import Scores
-from simulagents.evaluation.testsets import Segment
+from simulagents.evaluation.testsets import Segment, read_segmentation
 
 FIRST, SECOND = "Das ist ein Satz.", "Hier kommt noch einer."
 TALK = {"a.wav": [Segment(0, 4000, FIRST), Segment(4000, 4000, SECOND), Segment(8000, 4000, "")]}
@@ -113,3 +123,76 @@ def test_broken_logs_are_explained(tmp_path, text, message):
 def test_delays_that_do_not_fit_the_text_are_refused():
     with pytest.raises(InputError, match="8 words but 2 delays"):
         Scores([talk(delays=[1, 2])], TALK, "de")
+
+
+WORDS = st.lists(st.sampled_from(["ab", "ba", "abc", "cd", "d", "é", ".", ",", "(", "。", "dcba"]), max_size=30)
+
+
+@settings(max_examples=400)
+@given(WORDS, WORDS, st.booleans())
+def test_our_alignment_is_omnistevals_ties_included(reference, hypothesis, by_character):
+    numbered = ([Word(text, seq_id=n) for n, text in enumerate(words)] for words in (reference, hypothesis))
+    expected = zip(*align_sequences(*numbered, by_character), strict=True)
+    assert align(reference, hypothesis, by_character) == [
+        tuple(word and word.seq_id for word in pair) for pair in expected
+    ]
+
+
+@pytest.mark.parametrize(("language", "seed"), [("de", 0), ("de", 1), ("zh", 2)])
+def test_scores_equal_omnistevals_on_generated_talks(tmp_path, language, seed):
+    rng, by_character = random.Random(seed), language == "zh"
+    units = (
+        list("我们今天讲模型，。")
+        if by_character
+        else ["Wir", "sprechen", "heute,", "über", "das", "Modell.", "z.B.", "3,5", "it's", "E-Mail", "(so)"]
+    )
+    separator = "" if by_character else " "
+    sentences = [[units[0], *rng.choices(units, k=rng.randint(2, 12))] for _ in range(25)]
+    words = [
+        units[0],
+        *(rng.choice([[word], [word], [], rng.choices(units, k=2)]) for line in sentences for word in line),
+    ]
+    words = [words[0], *(word for group in words[1:] for word in group)]
+    times = sorted(rng.randrange(1, 101) * 1000 for _ in words)
+    line = {"source": ["t.wav"], "prediction": separator.join(words), "delays": times, "source_length": 100_000}
+    files = [tmp_path / name for name in ("segments.json", "references.txt", "instances.log")]
+    files[0].write_text(json.dumps([{"wav": "t.wav", "offset": 4 * n, "duration": 3.5} for n in range(25)]))
+    files[1].write_text("\n".join(map(separator.join, sentences)), encoding="utf-8")
+    files[2].write_text(json.dumps(line))
+
+    inputs = load_resegmentation_inputs(str(files[0]), None, *map(str, files[1:]), char_level=by_character)
+    instances, _ = resegment(*inputs, lang=language, char_level=by_character)
+    theirs = evaluate_instances(instances, bleu_tokenizer="zh" if by_character else "13a")[0]
+    ours = Scores(read_log(files[2]), read_segmentation(*files[:2]), language).summary()
+    for key in ("bleu", "chrf", "long_yaal", "long_laal", "long_al", "long_dal", "long_ap"):
+        assert ours[key] == pytest.approx(theirs[key]), key
+
+
+def test_bootstrap_intervals_cover_the_truth_and_the_paired_test_keeps_its_level():
+    def measure(values):
+        return Measure(np.stack([values, np.ones(len(values))], axis=1))
+
+    rng, covered, false_alarms, found = np.random.default_rng(0), 0, 0, 0
+    for _ in range(60):
+        difficulty = rng.normal(0, 5, 80)
+        one, other = (difficulty + rng.normal(0, 1, 80) for _ in range(2))
+        first = measure(one)
+        covered += first.interval[0] < 0 < first.interval[1]
+        false_alarms += first.p_value(measure(other)) < 0.05
+        found += first.p_value(measure(other + 0.7)) < 0.05
+    assert 52 <= covered < 60 and false_alarms <= 7 and found >= 55
+
+
+def test_stalls_loops_and_slow_runs_are_flagged():
+    segments = {"t.wav": [Segment(0, 20_000, "a b c"), Segment(50_000, 4000, "d e")]}
+
+    def flags(prediction, times, compute_ms=1):
+        talk = LoggedTalk("t.wav", prediction, times, 54_000, compute_ms=compute_ms)
+        return diagnose(Scores([talk], segments, "en"))
+
+    assert flags("a b c d e", [5000, 12_000, 20_000, 52_000, 54_000]) == []  # the long gap is a silence
+    assert flags("a b c d e", [1000, 18_000, 20_000, 52_000, 54_000]) == ["stalls: 1, first in t.wav from 1 to 18 s"]
+    assert flags("a b " * 20, [10_000] * 40, compute_ms=108_000) == [
+        "loops: 1, first in t.wav at 10 s",
+        "slower than real time: 2.0 s for each second of audio",
+    ]

@@ -1,5 +1,7 @@
 """The engine, on a scripted model."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
-from simulagents import InputError
+from simulagents import InputError, Options
+from simulagents.segmented import new_stream
 from simulagents.text import running_text
 
 
@@ -209,3 +212,56 @@ def test_nan_attention_is_a_loud_error(monkeypatch):
 def test_samples_that_are_not_finite_mono_floats_are_refused(samples):
     with pytest.raises(InputError):
         scripted_stream(ScriptedModel([])).push(samples)
+
+
+def delays(words):
+    return [word.delay_ms for word in words]
+
+
+def test_local_agreement_writes_what_two_chunks_agree_on():
+    class Wavers(ScriptedModel):
+        def audible(self, start, end):
+            heard = super().audible(start, end)
+            return [*heard[:-1], self.script[-1]] if end < 3 * RATE else heard  # mishears the newest word
+
+    words = run(Wavers(spoken("a b c d e f g", gap=0.4)), 3, policy="local-agreement", cutoff_ms=0)
+    assert words == list("abcdefg")
+    assert delays(words) == [2000, 2000, 3000, 3000, 3000, 3000, 3000]
+
+
+@pytest.mark.parametrize("k", [1, 3, 6])
+@pytest.mark.parametrize("word_ms", [280, 400])
+def test_wait_k_stays_k_words_behind_for_minutes_even_if_its_word_length_is_off(k, word_ms):
+    words = run(
+        ScriptedModel(spoken(numbered_words(300), start=0)),
+        120,
+        policy="wait-k",
+        wait_k=k,
+        word_ms=word_ms,
+        chunk_ms=200,
+    )
+    assert words == written(numbered_words(300))
+    lags = (np.array(delays(words)) - 400 * np.arange(300))[20:-10]
+    assert k * word_ms - 400 <= lags.min() and lags.max() <= k * word_ms + 600
+    assert abs(lags[:50].mean() - lags[-50:].mean()) < 100
+
+
+def test_alignatt_keeps_all_history_until_the_window_is_full():
+    model = ScriptedModel(spoken(numbered_words(100, sentence_length=5)))
+    assert run(model, 41, policy="alignatt") == written(numbered_words(100, sentence_length=5))
+    assert all(end - start >= min(end, 28 * RATE) for start, end in model.windows)
+
+
+def test_offline_runs_once_for_each_utterance_and_loses_nothing_of_a_long_one():
+    model = ScriptedModel(spoken("a b c|.") + spoken(numbered_words(200), start=6))
+    words = run(model, 87, policy="offline")
+    assert words == ["a", "b", "c.", *written(numbered_words(200))]
+    assert delays(words)[:3] == [4000] * 3 and len(model.windows) < 8
+
+
+def test_offline_with_segments_decodes_each_alone_even_where_they_overlap():
+    model = ScriptedModel(spoken("a b c d e f g h"))
+    with mock.patch("simulagents.stream.VoiceDetector", lambda: model.voiced):
+        stream = new_stream(model, Options(policy="offline"), [(1200, 2000), (0, 1400), (2800, 9000)])
+    words = stream.push(clock(3.3)) + stream.finish()
+    assert list(zip(words, delays(words), strict=True)) == [*((word, 2000) for word in "abcdde"), ("h", 3300)]

@@ -126,7 +126,7 @@ def voxtral(folder):
 
 
 def _seamless(config_class, network_class, **sizes):
-    codes = ["deu", "eng", "cmn_Hant", "cmn", "arb"]
+    codes = ["deu", "eng", "ita", "cmn_Hant", "cmn", "arb"]
     words, ids = tokenizer(["</s>", *(f"__{code}__" for code in codes)], SentencePieceBPETokenizer)
     for part in ("encoder", "decoder", "t2u_encoder", "t2u_decoder"):
         sizes |= {f"{part}_layers": 1, f"{part}_ffn_dim": 16, f"{part}_attention_heads": 2}

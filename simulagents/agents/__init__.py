@@ -1,6 +1,25 @@
 """SimulEval agents. Importing this also registers the long-form metrics and the recording loader."""
 
-from simulagents.agents.base import DOAAgent, OfflineAgent, StreamAttAgent, StreamingAgent, WhisperTTAAgent
+from simulagents.agents.base import (
+    AlignAttAgent,
+    DOAAgent,
+    LocalAgreementAgent,
+    OfflineAgent,
+    StreamAttAgent,
+    StreamingAgent,
+    WaitKAgent,
+    WhisperTTAAgent,
+)
 from simulagents.agents.states import StreamStates
 
-__all__ = ["DOAAgent", "OfflineAgent", "StreamAttAgent", "StreamStates", "StreamingAgent", "WhisperTTAAgent"]
+__all__ = [
+    "AlignAttAgent",
+    "DOAAgent",
+    "LocalAgreementAgent",
+    "OfflineAgent",
+    "StreamAttAgent",
+    "StreamStates",
+    "StreamingAgent",
+    "WaitKAgent",
+    "WhisperTTAAgent",
+]

@@ -49,7 +49,7 @@ class StreamingAgent(SpeechToTextAgent):
         chunk_ms = given.chunk_ms or given.source_segment_size or chunk_ms
         parser.set_defaults(chunk_ms=chunk_ms, source_segment_size=chunk_ms, dataloader=loader.NAME)
         if given.segments is not None:
-            parser.set_defaults(**scorers.default_metrics())
+            parser.set_defaults(**scorers.default_metrics(with_comet=given.comet is not None))
 
     @cached_property
     def model(self) -> "SpeechModel":
@@ -113,3 +113,21 @@ class WhisperTTAAgent(StreamingAgent):
     """Whisper that adapts to the recording: continually, or to each utterance alone with `--policy offline`."""
 
     defaults: ClassVar[dict[str, Any]] = {"tta": "em-tok-b"}
+
+
+class AlignAttAgent(StreamingAgent):
+    """AlignAtt without history selection: the window slides only when it is full."""
+
+    defaults: ClassVar[dict[str, Any]] = {"policy": "alignatt"}
+
+
+class LocalAgreementAgent(StreamingAgent):
+    """Writes what the hypotheses of two chunks in a row agree on."""
+
+    defaults: ClassVar[dict[str, Any]] = {"policy": "local-agreement"}
+
+
+class WaitKAgent(StreamingAgent):
+    """Stays `--wait-k` source words behind the speaker."""
+
+    defaults: ClassVar[dict[str, Any]] = {"policy": "wait-k"}

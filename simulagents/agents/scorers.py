@@ -13,10 +13,11 @@ from simuleval.evaluator.scorers.quality_scorer import (
 )
 
 from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation import comet
 from simulagents.evaluation.logs import LoggedTalk
 from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, bleu_tokenizer_for, has_mweralign
 from simulagents.evaluation.testsets import read_segmentation
-from simulagents.flags import add_segmentation_flags
+from simulagents.flags import add_comet_flags, add_segmentation_flags
 from simulagents.languages import language_code
 
 logger = logging.getLogger("simulagents")
@@ -25,13 +26,14 @@ _STOCK_QUALITY = dict(QUALITY_SCORERS_DICT)
 
 def add_flags(parser: ArgumentParser) -> None:
     add_segmentation_flags(parser)
+    add_comet_flags(parser)
     add_sacrebleu_args(parser)
     parser.add_argument("--target-lang", help="written language (default: the spoken one)")
 
 
-def default_metrics() -> dict[str, list[str]]:
+def default_metrics(with_comet: bool) -> dict[str, list[str]]:
     latency = ["LongYAAL", "LongLAAL", *(["StreamLAAL"] if has_mweralign() else [])]
-    return {"quality_metrics": list(QUALITY.values()), "latency_metrics": latency}
+    return {"quality_metrics": [*QUALITY.values(), *["COMET"] * with_comet], "latency_metrics": latency}
 
 
 class _Evaluation:
@@ -43,7 +45,7 @@ class _Evaluation:
     def __init__(self, args: Namespace) -> None:
         self._args = args
         with exit_on_input_error():
-            self._segmentation = read_segmentation(args.segments, args.references)
+            self._segmentation = read_segmentation(args.segments, args.references, args.transcripts)
         self._scored: tuple[list[LoggedTalk], Scores] | None = None
 
     @classmethod
@@ -85,6 +87,29 @@ class _LongQuality(QualityScorer):
 
     def __call__(self, instances: dict[int, Any]) -> float:
         return self._evaluation.scores(instances).quality(self.key)
+
+
+@register_quality_scorer("COMET")
+class _CometScorer(QualityScorer):
+    add_args = staticmethod(add_flags)
+
+    def __init__(self, args: Namespace) -> None:
+        with exit_on_input_error():  # now, not after hours of inference
+            comet.require_environment()
+            comet.require_transcripts(
+                (read_segmentation(args.segments, args.references, args.transcripts) or {}).values()
+            )
+        self._evaluation, self._model = _Evaluation.of(args), args.comet or comet.DEFAULT_MODEL
+
+    @classmethod
+    def from_args(cls, args: Namespace) -> QualityScorer:
+        return cls(args)
+
+    def __call__(self, instances: dict[int, Any]) -> float:
+        scores = self._evaluation.scores(instances)
+        with exit_on_input_error():
+            comet.add_to([scores], self._model)
+        return scores.quality("comet")
 
 
 class _LongLatency(LatencyScorer):

@@ -6,11 +6,18 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 import simulagents
-from simulagents.cli import check, demo, run, score
+from simulagents.cli import check, compare, demo, install_comet, run, score
 from simulagents.errors import exit_on_input_error
 from simulagents.flags import fail_in_one_line
 
-_COMMANDS = {"demo": demo, "run": run, "score": score, "check": check}
+_COMMANDS = {
+    "demo": demo,
+    "run": run,
+    "score": score,
+    "compare": compare,
+    "check": check,
+    "install-comet": install_comet,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,14 +5,16 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from simulagents.evaluation import comet
 from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.testsets import read_segmentation
-from simulagents.flags import add_segmentation_flags
+from simulagents.flags import add_comet_flags, add_segmentation_flags
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("log", type=Path, help="an instances.log, or the folder that holds it")
+    parser.add_argument("log", type=Path, help="a log of SimulEval or simulstream, or a folder with an instances.log")
     add_segmentation_flags(parser)
+    add_comet_flags(parser)
     parser.add_argument("--target-lang", help="default: as the log says, or else the language of the references")
     parser.add_argument(
         "--bleu-tokenizer",
@@ -26,8 +28,11 @@ def execute(args: Namespace) -> None:
     from simulagents.evaluation.scoring import Scores
 
     talks = read_log(args.log / "instances.log" if args.log.is_dir() else args.log)
-    segmentation = read_segmentation(args.segments, args.references)
-    summary = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer).summary()
+    segmentation = read_segmentation(args.segments, args.references, args.transcripts)
+    scores = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer)
+    if args.comet:
+        comet.add_to([scores], args.comet)
+    summary = scores.summary()
     print(json.dumps(summary, indent=2) if args.json else table(summary))
 
 
@@ -38,6 +43,7 @@ def table(summary: dict[str, Any]) -> str:
         return f"{'-' if summary[key] is None else format(summary[key], f'.{digits}f'):>9}"
 
     lines = [f"{name:<17}{shown(key, 2)}" for key, name in QUALITY.items()]
+    lines += [f"{'COMET':<17}{shown('comet', 4)}"] if "comet" in summary else []
     lines.append(f"{'Latency, ms':<17}{'unaware':>9}{'aware':>9}")
     for key in ("long_yaal", "long_laal", "stream_laal"):
         lines.append(f"  {LATENCY[key]:<15}{shown(key, 0)}{shown(f'{key}_ca', 0)}")

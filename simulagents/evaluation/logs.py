@@ -3,12 +3,14 @@
 import json
 import os
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from simulagents.errors import InputError
+from simulagents.evaluation.simulstream_log import is_simulstream_line, recordings_of
 from simulagents.evaluation.testsets import read_text
 
 LOG_FORMAT = 1
@@ -24,6 +26,7 @@ class LoggedTalk:
     chunk_times: list[tuple[float, float]] | None = None
     compute_ms: float | None = None
     settings: dict[str, Any] | None = None
+    memory_mb: float | None = None
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
@@ -38,6 +41,7 @@ class LoggedTalk:
             chunk_times=times and [(float(arrival), float(compute)) for arrival, compute in times],
             compute_ms=line.get("compute_ms"),
             settings=line.get("simulagents"),
+            memory_mb=line.get("memory_mb"),
         )
 
     @property
@@ -72,17 +76,30 @@ def aware_delays(delays: Sequence[float], chunk_times: Sequence[tuple[float, flo
 
 
 def read_log(path: Path) -> list[LoggedTalk]:
+    """In SimulEval's format or in simulstream's."""
+    lines = {}
+    for number, text in enumerate(read_text(path).split("\n"), 1):
+        if text.strip():
+            with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
+                lines[number] = json.loads(text)
+    if lines and is_simulstream_line(next(iter(lines.values()))):
+        with _naming(str(path), "a simulstream log"):
+            return [LoggedTalk.from_line(line) for line in recordings_of(lines.values())]
     talks = []
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            talks.append(LoggedTalk.from_line(json.loads(line)))
-        except KeyError as error:
-            raise InputError(f"line {number} of {path} has no {error} field") from None
-        except (ValueError, TypeError, AttributeError, IndexError) as error:
-            raise InputError(f"line {number} of {path} is not a line of a SimulEval log: {error}") from None
+    for number, line in lines.items():
+        with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
+            talks.append(LoggedTalk.from_line(line))
     return talks
+
+
+@contextmanager
+def _naming(place: str, kind: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{place} has no {error} field") from None
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{place} is not {kind}: {error}") from None
 
 
 def append_line(path: Path, line: dict[str, Any]) -> None:

@@ -75,11 +75,12 @@ class Scores:
         if not any(map(any, self._references)):
             raise InputError("there is no reference text; give --segments and --references")
         self.language = language_code(target_lang or self._logged_language() or self._reference_language())
-        self._by_character = self.language in UNSPACED
-        self.words = [talk.units(self._by_character) for talk in talks]
+        self.by_character = self.language in UNSPACED
+        self.words = [talk.units(self.by_character) for talk in talks]
         self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))
         self._chrf = CHRF()
         self._measures: dict[str, Measure] = {}
+        self._comet_model: str | None = None
 
     def _logged_language(self) -> str | None:
         languages = {talk.target_lang for talk in self.talks} - {None}
@@ -127,18 +128,28 @@ class Scores:
                 statistics[index] = value, 1
         return Measure(statistics)
 
+    def add_comet(self, model: str, by_segment: Sequence[float]) -> None:
+        self._comet_model = model
+        self._measures["comet"] = Measure(np.stack([by_segment, np.ones(len(by_segment))], axis=1))
+
+    @property
+    def real_time_factor(self) -> float:
+        audio_ms = sum(talk.source_length or math.nan for talk in self.talks)
+        return sum(talk.compute_ms or math.nan for talk in self.talks) / audio_ms
+
     def summary(self) -> dict[str, Any]:
-        seconds = sum(talk.source_length or math.nan for talk in self.talks)
         numbers = {
             **{key: self.quality(key) for key in QUALITY},
             **{key: self.latency(key) for key in LATENCY},
             **{f"{key}_ca": self.latency(key, aware=True) for key in LATENCY},
-            "real_time_factor": sum(talk.compute_ms or math.nan for talk in self.talks) / seconds,
+            "real_time_factor": self.real_time_factor,
+            **({"comet": self.quality("comet")} if self._comet_model else {}),
         }
         signature = (
-            f"lang:{self.language}|unit:{'char' if self._by_character else 'word'}"
+            f"lang:{self.language}|unit:{'char' if self.by_character else 'word'}"
             f"|omnisteval:{version('omnisteval')}"
             f" BLEU {self._bleu.get_signature()} chrF {self._chrf.get_signature()}"
+            + (f" COMET {self._comet_model}" if self._comet_model else "")
         )
         return {
             **{key: None if math.isnan(value) else float(value) for key, value in numbers.items()},
@@ -176,7 +187,7 @@ class Scores:
     @cached_property
     def _mwer_assignment(self) -> list[list[int]]:
         pairs = zip(self.words, self._references, strict=True)
-        return [mwer_segments(words, references, self._by_character) for words, references in pairs]
+        return [mwer_segments(words, references, self.by_character) for words, references in pairs]
 
     @cached_property
     def instances(self) -> list[Instance]:
@@ -184,7 +195,7 @@ class Scores:
 
     def _instances(self, assignment: list[list[int]], aware: bool) -> list[Instance]:
         """OmniSTEval's view of each segment, with times counted from the segment's start."""
-        separator = "" if self._by_character else " "
+        separator = "" if self.by_character else " "
         instances = []
         for talk, words, segments, indices in zip(self.talks, self.words, self.segments, assignment, strict=True):
             delays = aware_delays(talk.delays, talk.chunk_times or []) if aware else talk.delays
@@ -196,7 +207,7 @@ class Scores:
                 Instance(
                     prediction=separator.join(word for word, _ in written),
                     reference=segment.reference.replace(" ", separator),
-                    latency_unit="char" if self._by_character else "word",
+                    latency_unit="char" if self.by_character else "word",
                     source_length=segment.duration_ms,
                     emission_cu=[delay - segment.offset_ms for _, delay in written],
                     time_to_recording_end=end - segment.offset_ms,

@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile, zip_longest
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -14,6 +15,7 @@ import yaml
 
 from simulagents.audio import check_audio
 from simulagents.errors import InputError
+from simulagents.files import fingerprint
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,10 @@ class Recording:
     seconds: float | None  # by its header
     reference: str = ""
     spans: Sequence[tuple[float, float]] | None = None  # the start and end of each reference segment, in ms
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.path)
 
 
 def read_text(path: Path) -> str:

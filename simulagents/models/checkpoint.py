@@ -18,6 +18,7 @@ from transformers.utils import cached_file
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError, one_line
+from simulagents.files import folder_identity
 from simulagents.languages import UNPUNCTUATED, UNSPACED, language_name
 from simulagents.models import tap
 from simulagents.models.decoder import Network, Window
@@ -60,6 +61,7 @@ class Checkpoint(ABC):
         self.name, self._path, self._asked_revision = name, path, revision
         self.config = self.read(self.network_class.config_class)
         self.revision = None if Path(name).is_dir() else self.file("config.json").parent.name
+        self.identity = folder_identity(Path(path)) if self.revision is None else f"{path}@{self.revision}"
         self.tokenizer = self.read(AutoTokenizer, trust_remote_code=False)
         self.ids: dict[str, int] = self.tokenizer.get_vocab()
         self._networks: dict[tuple[str, str | None], tuple[Network, torch.Tensor]] = {}

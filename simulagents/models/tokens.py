@@ -4,14 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from simulagents.text import Vocabulary
+from simulagents.text import Vocabulary, byte_level_bytes
 
 # Tags that some checkpoints don't mark as special: <asr_text>, <|pnc|>, __deu__.
 _TAG = re.compile(r"<\S+>|__\w+__")
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
-_PRINTABLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
-# Byte-level BPE stores each unprintable byte as a character from U+0100 on.
-_TO_LATIN1 = dict(enumerate((byte for byte in range(256) if byte not in _PRINTABLE), 256))
 _SHIFTED_SPACE = "\u0120"
 
 
@@ -27,7 +24,7 @@ def vocabulary_of(tokenizer: Any, size: int, end_tokens: Collection[int]) -> Voc
         if token in added:
             pieces[token] = b"" if added[token].special or _TAG.fullmatch(string) else _sentence_piece(string)
         else:
-            pieces[token] = string.translate(_TO_LATIN1).encode("latin-1") if byte_level else _sentence_piece(string)
+            pieces[token] = byte_level_bytes(string) if byte_level else _sentence_piece(string)
     return Vocabulary(pieces, frozenset(end_tokens))
 
 

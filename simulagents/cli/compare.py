@@ -1,0 +1,59 @@
+"""Run a grid of systems on test sets, score them, and write a report. The same command resumes."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from simulagents.errors import InputError
+from simulagents.evaluation import comet
+from simulagents.sweeps.config import at_key, read_config
+
+
+def add_flags(parser: ArgumentParser) -> None:
+    parser.add_argument("config", type=Path, help="a YAML file; see eval_configs/")
+    parser.add_argument("--output", type=Path, required=True, help="folder for the runs and the report")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--gpus", help="share the runs among these GPUs, such as 0,1,2,3")
+    where.add_argument("--slurm", type=int, metavar="JOBS", help="share the runs among this many Slurm jobs")
+    where.add_argument("--dry-run", action="store_true", help="check everything and list the unfinished runs")
+    where.add_argument("--report-only", action="store_true", help="report on the runs that are finished")
+
+
+def execute(args: Namespace) -> None:
+    config = read_config(args.config)
+    if args.slurm is not None and args.slurm < 1:
+        raise InputError("--slurm needs at least 1 job")
+    if config.comet:
+        comet.require_environment()
+    test_sets = {}
+    for name, spec in config.test_sets.items():
+        with at_key(f"{args.config}: test_sets.{name}"):
+            test_sets[name] = spec.corpus.read().first(spec.limit)
+            if config.comet:
+                comet.require_transcripts(test_sets[name].segmentation.values())
+
+    from simulagents.report import write_report
+    from simulagents.sweeps.results import collect
+    from simulagents.sweeps.sweep import Sweep
+
+    with at_key(str(args.config)):
+        sweep = Sweep(config, test_sets, args.output)
+    runs = sweep.unfinished()
+    if args.dry_run:
+        print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")
+        return
+    args.output.mkdir(parents=True, exist_ok=True)
+    if runs and (args.gpus or args.slurm):
+        from simulagents.sweeps.workers import work_in_parallel
+
+        work_in_parallel(sweep, runs, args.gpus.split(",") if args.gpus else [None] * args.slurm, bool(args.slurm))
+    elif not args.report_only:
+        sweep.work(runs)
+
+    results, failures = collect(sweep)
+    print(write_report(args.output, args.config.stem, results, failures))
+    for run, reason in failures:
+        print(f"simulagents: {run}: {reason}", file=sys.stderr)
+    print(f"The report is {args.output / 'report.html'}")
+    if failures and not args.report_only:
+        raise SystemExit(1)

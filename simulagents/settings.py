@@ -1,0 +1,45 @@
+"""YAML as people mean it: `no` is Norwegian, 1e-3 is a number, and a key given twice is a mistake."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from simulagents.errors import InputError
+from simulagents.evaluation.testsets import read_text
+
+LARGEST_BYTES = 2**20
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value) if isinstance(key, yaml.ScalarNode) else None)
+        self.flatten_mapping(node)
+        node.value = list({str(key.value): (key, value) for key, value in node.value}.values())  # merges can't pile up
+        return super().construct_mapping(node, deep)
+
+
+# The scalars of YAML 1.2, with merge keys. PyYAML has those of 1.1.
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9_]{0,30})",
+    "float": r"[-+]?([0-9]*\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+def read_settings(path: Path) -> Any:
+    if path.is_file() and path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} is larger than a config may be, {LARGEST_BYTES} bytes")
+    try:
+        return yaml.load(read_text(path), _Loader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None

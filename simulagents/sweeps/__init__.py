@@ -1,0 +1,1 @@
+"""`simulagents compare`: from a config to a folder of runs."""

@@ -1,0 +1,172 @@
+"""Reads a comparison's YAML. It opens no test set and no model."""
+
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import simulagents
+from simulagents.errors import InputError, one_line, unknown_name
+from simulagents.evaluation.corpora import Corpus
+from simulagents.languages import language_code
+from simulagents.options import Options
+from simulagents.policies import POLICIES, align_att
+from simulagents.settings import read_settings
+
+MOST_RUNS = 10_000
+_OPTION_NAMES = [option.name for option in dataclasses.fields(Options)]
+_LANGUAGES = ("source_lang", "target_lang")
+_BUNDLED_SAMPLE = "sample:"
+
+
+@dataclass(frozen=True)
+class TestSetSpec:
+    corpus: Corpus
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class Run:
+    test_set: str
+    system: str
+    label: str  # the values that tell it from the system's other runs
+    options: Options | None  # None for a log of another system
+    log: Path | None = None
+    latency_target_ms: int | None = None  # then it stands for the runs that search the cutoff
+
+    def __str__(self) -> str:
+        return f"{self.system}{f' ({self.label})' if self.label else ''} on {self.test_set}"
+
+
+@dataclass(frozen=True)
+class Config:
+    test_sets: dict[str, TestSetSpec]
+    runs: list[Run]
+    baseline: str  # the system that the others are tested against
+    comet: str | None
+    slurm: dict[str, Any]
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {one_line(error)}") from None
+
+
+def read_config(path: Path) -> Config:
+    settings = read_settings(path)
+    with at_key(str(path)):
+        top = _mapping(
+            settings, ["test_sets", "options", "systems", "baseline", "comet", "slurm"], ["test_sets", "systems"]
+        )
+        test_sets = {}
+        for name, entry in _entries(top, "test_sets"):
+            with at_key(f"test_sets.{name}"):
+                test_sets[name] = _test_set(entry, path.parent)
+        with at_key("options"):
+            common = _mapping(top.get("options"), _OPTION_NAMES)
+        runs: list[Run] = []
+        for name, entry in _entries(top, "systems"):
+            with at_key(f"systems.{name}"):
+                runs += itertools.islice(_runs(name, entry, common, test_sets, path.parent), MOST_RUNS + 1)
+            if len(runs) > MOST_RUNS:
+                raise InputError(f"it asks for more than {MOST_RUNS} runs")
+        baseline = str(top.get("baseline", runs[0].system))
+        if baseline not in (systems := {run.system for run in runs}):
+            raise unknown_name("baseline", baseline, systems)
+        with at_key("comet"):
+            comet = top.get("comet") and _model_name(_text(top["comet"]), path.parent)
+        with at_key("slurm"):
+            return Config(test_sets, runs, baseline, comet, _mapping(top.get("slurm")))
+
+
+def _mapping(value: Any, known: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, Any]:
+    if not isinstance(value := {} if value is None else value, dict):
+        raise InputError(f"expected keys with values, not a {type(value).__name__}")
+    for key in value:
+        if known is not None and key not in known:
+            raise unknown_name("key", str(key), known)
+    if missing := [key for key in required if value.get(key) in (None, {})]:
+        raise InputError(f"{missing[0]} is missing")
+    return {str(key): item for key, item in value.items()}
+
+
+def _entries(top: dict[str, Any], key: str) -> list[tuple[str, Any]]:
+    with at_key(key):
+        return list(_mapping(top[key]).items())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict) or value is None:
+        raise InputError(f"expected one value, not a {type(value).__name__}")
+    return str(value)
+
+
+def _count(name: str, value: Any) -> int | None:
+    if value is not None and (type(value) is not int or value < 1):
+        raise InputError(f"{name} must be a whole number above 0")
+    return value
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _path(value: Any, beside: Path) -> Path:
+    if unset := [name for name in re.findall(r"\$\{(\w+)\}", _text(value)) if name not in os.environ]:
+        raise InputError(f"set the environment variable {unset[0]}")
+    return Path(os.path.normpath(beside.absolute() / Path(os.path.expandvars(str(value))).expanduser()))
+
+
+def _model_name(name: str, beside: Path) -> str:
+    folder = _path(name, beside)
+    return str(folder) if folder.exists() or name.startswith((".", "/", "~", "$")) else name
+
+
+def _test_set(entry: Any, beside: Path) -> TestSetSpec:
+    entry = _mapping(entry, ["path", *_LANGUAGES, "segments", "limit"], ["path", "source_lang"])
+    source = language_code(_text(entry["source_lang"]))
+    target = language_code(_text(entry.get("target_lang", source)))
+    bundled = entry["path"] == _BUNDLED_SAMPLE
+    folder = Path(simulagents.__file__).parent / "sample" if bundled else _path(entry["path"], beside)
+    segments = _path(entry["segments"], beside) if "segments" in entry else None
+    return TestSetSpec(Corpus(folder, source, target, segments), _count("limit", entry.get("limit")))
+
+
+def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path) -> Iterator[Run]:
+    entry = _mapping(entry, [*_OPTION_NAMES, "test_sets", "latency_target_ms", "logs"])
+    if "logs" in entry:
+        for name, paths in _mapping(_mapping(entry, ["logs"], ["logs"])["logs"], sets).items():
+            for path in _list(paths):
+                yield Run(name, system, _text(path) if len(_list(paths)) > 1 else "", None, _path(path, beside))
+        return
+    names = list(_mapping(dict.fromkeys(map(_text, _list(entry.pop("test_sets", list(sets))))), sets))
+    if "cutoff_ms" in entry or "cutoff_frames" in entry or "latency_target_ms" in entry:
+        common = {key: value for key, value in common.items() if not key.startswith("cutoff_")}
+    grid = {key: _list(value) for key, value in (common | entry).items()}
+    if given := [key for key in _LANGUAGES if key in grid]:
+        raise InputError(f"{given[0]} belongs to the test set")
+    if empty := [key for key, values in (grid | {"test_sets": names}).items() if not values]:
+        raise InputError(f"{empty[0]} has no values")
+    for name, values in itertools.product(names, itertools.islice(itertools.product(*grid.values()), MOST_RUNS + 1)):
+        chosen = dict(zip(grid, values, strict=True))
+        for key, value in chosen.items():
+            with at_key(key):
+                _text("" if value is None else value)
+        label = ", ".join(f"{key}={value}" for key, value in chosen.items() if len(grid[key]) > 1)
+        target = _count("latency_target_ms", chosen.pop("latency_target_ms", None))
+        if isinstance(chosen.get("model"), str):
+            chosen["model"] = _model_name(chosen["model"], beside)
+        corpus = sets[name].corpus
+        options = Options(**chosen, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
+        has_cutoff = options.policy is None or POLICIES[options.policy].allows is align_att
+        if target and not (has_cutoff and options.cutoff_ms is None and options.cutoff_frames is None):
+            raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
+        yield Run(name, system, label, options, latency_target_ms=target)

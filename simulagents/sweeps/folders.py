@@ -1,0 +1,85 @@
+"""A run's folder. Its name holds a digest of all that decides its results, so other results never get into it."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from simulagents.errors import InputError
+from simulagents.evaluation.corpora import TestSet
+from simulagents.evaluation.testsets import read_text
+from simulagents.options import Options
+from simulagents.sweeps.config import Run
+
+RUN_FORMAT = 1
+_PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w=.,+-]+", "-", text).strip(".-")[:60] or "_"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    run: Run
+    path: Path
+    recordings: int
+
+    @classmethod
+    def of(cls, run: Run, output: Path, test_set: TestSet, model_identity: str) -> "RunFolder":
+        assert run.options is not None
+        # Only what differs from the defaults, so that a version with more options finds the same folder.
+        given = {k: v for k, v in dataclasses.asdict(run.options).items() if v != getattr(Options, k) and k != "model"}
+        spans = run.options.policy == "offline"
+        audio = [(talk.path.name, talk.fingerprint, talk.spans if spans else None) for talk in test_set.recordings]
+        digest = hashlib.sha256(json.dumps([given, model_identity, audio], sort_keys=True).encode()).hexdigest()[:10]
+        system = output / "runs" / slug(run.test_set) / slug(run.system)
+        # The label changes when a value is added to the grid, and the run stays the same.
+        path = next(
+            system.glob(f"*{digest}"),
+            system / (f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest),
+        )
+        return cls(run, path, len(test_set.recordings))
+
+    @property
+    def log(self) -> Path:
+        return self.path / "instances.log"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def finished(self) -> bool:
+        return self.log.exists() and self.log.read_bytes().count(b"\n") >= self.recordings
+
+    def start(self, settings: dict[str, Any], resuming: bool) -> None:
+        """Record the resolved settings, or check them against those of the recordings that are done."""
+        file = self.path / "run.json"
+        if resuming:
+            before = json.loads(read_text(file))["options"]
+            for name, value in before.items():
+                if name not in ("device", "model") and settings["options"].get(name, value) != value:
+                    raise InputError(
+                        f"it was begun with {name}={value}, and would go on with {settings['options'][name]}; "
+                        f"run it where it was begun, or delete {self.path}"
+                    )
+            return
+        about = {
+            "format": RUN_FORMAT,
+            "test_set": self.run.test_set,
+            "system": self.run.system,
+            "label": self.run.label,
+        }
+        versions = {package: version(package) for package in _PACKAGES}
+        write_atomically(file, json.dumps(about | settings | {"versions": versions}, indent=2))

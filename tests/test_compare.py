@@ -1,0 +1,291 @@
+"""`simulagents compare`, mostly on the test model."""
+
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from test_doa import MODEL, make_talks
+
+from simulagents import InputError
+from simulagents.cli import main
+from simulagents.models import checkpoint, read_model
+from simulagents.sweeps import sweep as sweep_module
+from simulagents.sweeps.config import read_config
+from simulagents.sweeps.target import MOST_TRIALS, search_cutoff
+
+ROOT = Path(__file__).parents[1]
+HOSTILE = "=1+1 <script>window.ran=1</script> $x_ &"
+SYSTEMS = {"DOA": {"cutoff_frames": [0, 10]}, HOSTILE: {"policy": "local-agreement"}, "Offline": {"policy": "offline"}}
+
+
+@pytest.fixture(scope="module")
+def talks(tmp_path_factory):
+    return make_talks(tmp_path_factory.mktemp("talks"), seed=5, talks=3, sentences=3)
+
+
+def write_config(folder, talks, systems, **more):
+    test_sets = {"toy": {"path": str(talks), "source_lang": "en", "target_lang": "de"}}
+    config = {"test_sets": test_sets, "options": {"model": str(MODEL), "device": "cpu"}, "systems": systems, **more}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
+    return ["compare", str(folder / "config.yaml"), "--output", str(folder / "out")]
+
+
+def results(folder):
+    with (folder / "out" / "results.tsv").open(encoding="utf-8") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def unaware(folder):
+    return [
+        [row[key] for key in ("system", "setting", "bleu", "chrf", "long_yaal", "long_laal")] for row in results(folder)
+    ]
+
+
+def logs(folder):
+    return {path: path.read_bytes() for path in (folder / "out").glob("runs/*/*/*/instances.log")}
+
+
+@pytest.fixture(scope="module")
+def compared(talks, tmp_path_factory):
+    main(write_config(folder := tmp_path_factory.mktemp("compared"), talks, SYSTEMS))
+    return folder
+
+
+def test_each_run_has_a_folder_and_a_row_with_intervals_and_a_test(compared):
+    hasty, patient, agreement, offline = rows = results(compared)
+    assert [row["setting"] for row in rows] == ["cutoff_frames=0", "cutoff_frames=10", "", ""]
+    assert float(hasty["long_yaal"]) < float(patient["long_yaal"]) < float(offline["long_yaal"])
+    assert all(float(row["chrf_low"]) <= float(row["chrf"]) <= float(row["chrf_high"]) for row in rows)
+    assert (hasty["chrf_p"], offline["against"]) == ("", "DOA (cutoff_frames=10) on toy")
+    assert agreement["system"] == "'" + HOSTILE and float(agreement["memory_mb"]) > 0
+    recorded = json.loads((Path(patient["folder"]) / "run.json").read_text())
+    assert recorded["options"]["z_score"] is True and "torch" in recorded["versions"] and "model_revision" in recorded
+    assert r"\textless{}script" in (latex := (compared / "out" / "results.tex").read_text()) and r"\$x\_ \&" in latex
+    assert (compared / "out" / "figures" / "toy-chrf.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_report_works_in_a_browser_without_a_network(compared):
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        problems = []
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
+        page.goto((compared / "out" / "report.html").as_uri())
+        assert page.locator("table.results tbody tr").count() == 4
+        assert HOSTILE in page.locator("table.results").inner_text() and page.evaluate("window.ran") is None
+        assert page.locator("img").first.evaluate("image => image.naturalWidth") > 0
+        page.select_option("select.run", index=1)
+        page.select_option("select.talk", index=2)
+        log = Path(results(compared)[1]["folder"]) / "instances.log"
+        assert (
+            " ".join(page.locator(".words").all_inner_texts())
+            == json.loads(log.read_text().splitlines()[2])["prediction"]
+        )
+        assert page.locator(".timeline rect").count() == 3
+        assert problems == []
+
+
+def test_a_model_loads_once_and_only_new_options_run_again(compared, talks, tmp_path, monkeypatch):
+    shutil.copytree(compared / "out", tmp_path / "out")
+    moved = shutil.copytree(talks, tmp_path / "moved")
+    before, loads, load = logs(tmp_path), [], checkpoint.Checkpoint.load
+    monkeypatch.setattr(checkpoint.Checkpoint, "load", lambda *arguments: loads.append(1) or load(*arguments))
+    main(write_config(tmp_path, moved, SYSTEMS))
+    assert (logs(tmp_path), loads, unaware(tmp_path)) == (before, [], unaware(compared))
+    main(write_config(tmp_path, moved, {"DOA": {"cutoff_frames": [0, 10], "z_score": [None, False]}}))
+    assert len(loads) == 1 and len(logs(tmp_path)) == len(before) + 2 and logs(tmp_path).items() > before.items()
+    shutil.copy(moved / "audio" / "talk0.wav", moved / "audio" / "talk1.wav")
+    main(write_config(tmp_path, moved, {"DOA": {"cutoff_frames": 0}}))
+    assert len(logs(tmp_path)) == len(before) + 3
+
+
+def test_after_a_kill_only_unfinished_recordings_run_again(compared, talks, tmp_path):
+    command = write_config(tmp_path, talks, SYSTEMS)
+    process = subprocess.Popen([sys.executable, "-m", "simulagents", *command], stderr=subprocess.DEVNULL)
+    while sum(text.count(b"\n") for text in logs(tmp_path).values()) < 4 and process.poll() is None:
+        time.sleep(0.01)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    saved = {path: text[: text.rfind(b"\n") + 1] for path, text in logs(tmp_path).items()}
+    for path, text in saved.items():
+        if text.count(b"\n") < 3:
+            path.write_bytes(text + b'{"index": 1, "predic')  # as if the kill had come in mid-line
+    main(command)
+    assert all(logs(tmp_path)[path].startswith(text) for path, text in saved.items())
+    assert unaware(tmp_path) == unaware(compared)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"), [(OSError(28, "No space left"), "the disk is full"), (MemoryError(), "out of memory")]
+)
+def test_a_failing_run_is_reported_stops_no_other_and_resumes(
+    compared, talks, tmp_path, monkeypatch, capsys, error, message
+):
+    run_recording = sweep_module.run_recording
+
+    def failing(stream, recording, watch):
+        if stream.options.cutoff_frames == 0 and recording.path.name == "talk1.wav":
+            raise error
+        return run_recording(stream, recording, watch)
+
+    command = write_config(tmp_path, talks, SYSTEMS)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1"):
+        patch.setattr(sweep_module, "run_recording", failing)
+        main(command)
+    assert f"DOA (cutoff_frames=0) on toy: {message}" in capsys.readouterr().err
+    assert message in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert unaware(tmp_path) == unaware(compared)[1:]
+    main(command)
+    assert unaware(tmp_path) == unaware(compared) and not list(tmp_path.rglob("error.txt"))
+
+
+def test_a_half_done_run_does_not_go_on_with_other_settings(compared, talks, tmp_path, capsys):
+    shutil.copytree(compared / "out", tmp_path / "out")
+    (folder,) = (tmp_path / "out").glob("runs/toy/Offline/*")
+    (folder / "instances.log").write_text((folder / "instances.log").read_text().splitlines(keepends=True)[0])
+    (folder / "run.json").write_text((folder / "run.json").read_text().replace("fp32", "bf16"))
+    with pytest.raises(SystemExit):
+        main(write_config(tmp_path, talks, SYSTEMS))
+    assert "begun with precision=bf16" in capsys.readouterr().err
+
+
+def test_slurm_jobs_give_the_same_results(compared, talks, tmp_path, monkeypatch):
+    import submitit
+
+    asked = {}
+
+    class Cluster(submitit.LocalExecutor):
+        def update_parameters(self, **parameters):
+            asked.update(parameters)
+            super().update_parameters(timeout_min=10)
+
+    monkeypatch.setattr(submitit, "SlurmExecutor", Cluster)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    main([*write_config(tmp_path, talks, SYSTEMS, slurm={"partition": "gpu"}), "--slurm", "2"])
+    assert unaware(tmp_path) == unaware(compared)
+    assert asked["partition"] == "gpu" and len(list((tmp_path / "out" / "workers").glob("*result.pkl"))) == 2
+    assert asked.keys() <= submitit.slurm.slurm.SlurmExecutor._valid_parameters()
+
+
+def test_a_latency_target_is_met_in_a_few_runs(talks, tmp_path):
+    main(write_config(tmp_path, talks, {"DOA": {"latency_target_ms": 2000}}))
+    (best,) = [row for row in results(tmp_path) if row["meets_target"] == "True"]
+    assert 1800 < float(best["long_yaal"]) < 2000 and len(results(tmp_path)) <= MOST_TRIALS
+
+
+@given(
+    floor=st.floats(200, 1800), slope=st.floats(0.6, 1.6), bend=st.floats(0, 1e-4), target=st.sampled_from([2000, 4000])
+)
+def test_the_search_ends_just_under_the_target(floor, slope, bend, target):
+    tried = search_cutoff(target, lambda cutoff: floor + slope * cutoff + bend * cutoff**2)
+    assert 0.95 * target <= list(tried.values())[-1] < target
+
+
+def test_logs_of_other_systems_join_in_either_format(compared, talks, tmp_path):
+    patient = results(compared)[1]
+    lines = [json.loads(line) for line in (Path(patient["folder"]) / "instances.log").read_text().splitlines()][::-1]
+    stock = [{key: line[key] for key in ("source", "prediction", "delays", "source_length")} for line in lines]
+    chunks = [{"model_loading_time": 1}]
+    for number, line in enumerate(lines):
+        chunks.append({"id": number, "metadata": {"wav_name": line["source"][0]}})
+        for word, delay in zip(line["prediction"].split(), line["delays"], strict=True):
+            chunk = {"id": number, "total_audio_processed": delay / 1000, "computation_time": 0.01}
+            chunks.append(chunk | {"generated_tokens": ["▁" + word[:2], "x"], "deleted_tokens": []})
+            chunks.append(chunk | {"generated_tokens": [word[2:]], "deleted_tokens": ["x"]})
+    for name, content in [("a.log", stock), ("b.jsonl", chunks)]:
+        (tmp_path / name).write_text("".join(json.dumps(line) + "\n" for line in content))
+    main(write_config(tmp_path, talks, {"A": {"logs": {"toy": "a.log"}}, "B": {"logs": {"toy": "b.jsonl"}}}))
+    assert [row[2:] for row in unaware(tmp_path)] == [unaware(compared)[1][2:]] * 2
+    assert results(tmp_path)[1]["chrf_p"] == "1.0"
+
+
+@pytest.mark.parametrize(
+    ("systems", "more", "message"),
+    [
+        ({"A": {"cutof_ms": 5}}, {}, "systems.A: unknown key cutof_ms; the nearest is cutoff_ms"),
+        ({"A": {"beams": [1, "two"]}}, {}, "systems.A: beams must be of type int"),
+        ({"A": {"beams": []}}, {}, "systems.A: beams has no values"),
+        ({"A": {"layers": 7}}, {}, "systems.A, on toy: the model has layers 0 to 2"),
+        ({"A": {"policy": "streamatt"}}, {}, "systems.A, on toy: streamatt does not fit"),
+        ({"A": {"policy": "wait-k", "latency_target_ms": 2000}}, {}, "systems.A: latency_target_ms"),
+        ({"A": {"test_sets": "tyo"}}, {}, "systems.A: unknown key tyo; the nearest is toy"),
+        ({"A": {"logs": {"toy": "absent.log"}}}, {}, "systems.A, on toy: no such file"),
+        ({"A": {"cutoff_ms": list(range(200)), "seed": list(range(200))}}, {}, "more than 10000 runs"),
+        ({}, {}, "systems is missing"),
+        ({"A": {}}, {"sistems": {}}, "unknown key sistems"),
+        ({"A": {}}, {"baseline": "B"}, "unknown baseline B"),
+        (
+            {"A": {}},
+            {"test_sets": {"x": {"path": "${UNSET_FOLDER}", "source_lang": "en"}}},
+            "test_sets.x: set .*UNSET_FOLDER",
+        ),
+        ({"A": {}}, {"test_sets": {"x": {"path": ".", "source_lang": "en"}}}, "test_sets.x: .* is not a test set"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key_before_any_model_loads(talks, tmp_path, monkeypatch, systems, more, message):
+    monkeypatch.setattr(checkpoint.Checkpoint, "load", None)
+    with pytest.raises(SystemExit, match=message):
+        main(write_config(tmp_path, talks, systems, **more))
+    assert not (tmp_path / "out").exists()
+
+
+def test_yaml_is_read_as_people_mean_it(tmp_path):
+    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n  A: &a {tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
+    (path := tmp_path / "config.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
+    _, run = read_config(path).runs
+    assert (run.system, run.options.source_lang, run.options.tta_lr, run.options.beams) == ("2024", "no", 0.001, 2)
+    for bad, message in [
+        (text + "  A: {}\n", "A is given twice"),
+        ("!!python/name:os.system", "not valid"),
+        ("#" * 2**21, "larger"),
+    ]:
+        path.write_text(bad)
+        with pytest.raises(InputError, match=message):
+            read_config(path)
+
+
+def test_a_config_error_comes_without_torch(tmp_path):
+    (tmp_path / "config.yaml").write_text("sistems: {}")
+    program = "import sys; sys.modules['torch'] = None; from simulagents.cli import main; main()"
+    command = [sys.executable, "-c", program, "compare", "config.yaml", "--output", "out"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.stderr == "simulagents: error: config.yaml: unknown key sistems; the nearest is systems\n"
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "eval_configs").iterdir()), ids=lambda path: path.name)
+def test_every_bundled_config_resolves(path, stand_ins, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)\}", path.read_text(encoding="utf-8")):
+        monkeypatch.setenv(name, os.devnull)
+    runs = read_config(path).runs
+    assert len(runs) >= 6
+    for run in runs:
+        stand_ins(run.options.model).resolve(run.options.with_policy_defaults())
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """For each published name, a small checkpoint of its family."""
+    from tiny_checkpoints import save_checkpoint
+
+    families = {"Phi-4": "phi4", "Qwen3-Omni": "qwen3_omni", "seamless": "seamless", "canary": "canary"}
+    models = {
+        key: read_model(str(save_checkpoint(name, tmp_path_factory.mktemp(name)))) for key, name in families.items()
+    }
+    models |= {"whisper": read_model("openai/whisper-tiny"), "tiny-speech-llm": read_model(str(MODEL))}
+    models["Phi-4"].config.update({"num_hidden_layers": 32, "num_attention_heads": 24})
+    return lambda name: next(model for key, model in models.items() if key in name)
