@@ -9,7 +9,7 @@ UNSPACED = frozenset({"zh", "yue", "ja", "th", "lo", "km", "my", "bo"})
 # These also have no mark for the end of a sentence.
 UNPUNCTUATED = frozenset({"th", "lo", "km", "my", "bo"})
 # Where speech models use another code than the standard's preferred one.
-_MODEL_CODES = {"fil": "tl", "nb": "no", "zlm": "ms"}
+_MODEL_CODES = {"fil": "tl", "nb": "no", "zlm": "ms", "pbt": "ps", "fuv": "ff", "quy": "qu"}
 
 
 def language_code(name: str) -> str:
@@ -26,3 +26,9 @@ def language_code(name: str) -> str:
 
 def language_name(code: str) -> str:
     return langcodes.get(code).display_name()
+
+
+def has_unusual_script(name: str) -> bool:
+    """As `zh-TW` and `sr-Latn` have."""
+    tag = langcodes.get(name).prefer_macrolanguage() if langcodes.tag_is_valid(name) else langcodes.Language.make()
+    return tag.maximize().script != langcodes.Language.make(tag.language).maximize().script

@@ -8,14 +8,20 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from simulagents.errors import InputError, unknown_name
-from simulagents.languages import language_code
+from simulagents.languages import has_unusual_script, language_code
 from simulagents.policies import POLICIES
 from simulagents.tta.losses import METHODS
 
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
 # The EM-tok paper's settings, and ours for adapting as the recording goes on.
 _EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_parameters": "norms", "tta_stop_entropy": 0.0}
-_CONTINUAL = _EPISODIC | {"tta_candidates": 8, "tta_steps": 1, "tta_forgetting": 0.05}
+_CONTINUAL = _EPISODIC | {
+    "tta_candidates": 8,
+    "tta_steps": 1,
+    "tta_lr": 3e-3,
+    "tta_parameters": "encoder-norms",
+    "tta_forgetting": 0.05,
+}
 
 
 def default_model(policy: str | None) -> str:
@@ -57,6 +63,10 @@ class Options:
     repetition_penalty: float | None = _option(float, "makes tokens that came before less likely; 1 is off", least=1)
     no_repeat_ngram: int | None = _option(int, "forbid a second n-gram of this many tokens; 0 is off")
     prompt: str | None = _option(str, "a speech LLM's instruction; {source} and {target} become the languages")
+    terms: str | None = _option(
+        str, "names and terms that may be spoken, separated by commas, the most important first"
+    )
+    terms_tokens: int | None = _option(int, "room for those terms in the prompt")
     tta: str | None = _option(str, "adapt Whisper to the audio by this method (default: off)", choices=tuple(METHODS))
     tta_mode: str | None = _option(
         str, "restore the weights after each utterance, or keep them", choices=("episodic", "continual")
@@ -88,6 +98,9 @@ class Options:
             object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
         for name in ("layers", "heads"):
             parse_indices(name, getattr(self, name), 10_000)
+        if self.target_lang and has_unusual_script(self.target_lang):
+            usual = language_code(self.target_lang)
+            raise InputError(f"models write {usual} in its usual script, not as {self.target_lang}; give {usual}")
         for name in ("source_lang", "target_lang"):
             if (language := getattr(self, name)) is not None:
                 object.__setattr__(self, name, language_code(language))

@@ -21,11 +21,16 @@ def new_stream(model: SpeechModel, options: Options, segments: Iterable[Span] | 
     return Stream(model, options)
 
 
+def for_segments(options: Options) -> Options:
+    """A reference segment holds speech, whatever the voice detector makes of it."""
+    return options.with_defaults(skip_silence=False) if options.policy == "offline" else options
+
+
 class SegmentedStream(Stream):
     """Decodes each segment alone, in the chunk in which it ends."""
 
     def __init__(self, model: SpeechModel, options: Options, segments: Iterable[Span]) -> None:
-        super().__init__(model, options.with_defaults(skip_silence=False))
+        super().__init__(model, for_segments(options))
         self._held = History()
         self._waiting = deque(
             sorted((round(start * SAMPLES_PER_MS), round(end * SAMPLES_PER_MS)) for start, end in segments)

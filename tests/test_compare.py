@@ -19,7 +19,7 @@ from test_doa import MODEL, make_talks
 
 from simulagents import InputError
 from simulagents.cli import main
-from simulagents.models import checkpoint, read_model
+from simulagents.models import checkpoint, read_model, speech_llm
 from simulagents.sweeps import sweep as sweep_module
 from simulagents.sweeps.config import read_config
 from simulagents.sweeps.target import MOST_TRIALS, search_cutoff
@@ -164,6 +164,31 @@ def test_a_half_done_run_does_not_go_on_with_other_settings(compared, talks, tmp
     assert "begun with precision=bf16" in capsys.readouterr().err
 
 
+def test_a_changed_default_or_one_changed_weight_starts_a_new_run(talks, tmp_path, monkeypatch):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    main(command := write_config(tmp_path, talks, {"DOA": {"model": str(model)}}))
+    monkeypatch.setitem(speech_llm.DOA_DEFAULTS, "cutoff_frames", 9)
+    main(command)
+    main(command)
+    assert len(logs(tmp_path)) == 2
+    weights = bytearray((model / "model.safetensors").read_bytes())
+    weights[-100_000] ^= 1
+    (model / "model.safetensors").write_bytes(weights)
+    main(command)
+    assert len(logs(tmp_path)) == 3
+
+
+def test_each_local_worker_sees_one_gpu(monkeypatch, talks, tmp_path):
+    import submitit
+
+    seen, start = [], submitit.local.local.start_controller
+    monkeypatch.setattr(
+        submitit.local.local, "start_controller", lambda **given: seen.append(given["cuda_devices"]) or start(**given)
+    )
+    main([*write_config(tmp_path, talks, {"Offline": {"policy": "offline", "beams": [1, 2]}}), "--gpus", "2,3"])
+    assert seen == ["2", "3"] and len(results(tmp_path)) == 2
+
+
 def test_slurm_jobs_give_the_same_results(compared, talks, tmp_path, monkeypatch):
     import submitit
 
@@ -226,6 +251,7 @@ def test_logs_of_other_systems_join_in_either_format(compared, talks, tmp_path):
         ({"A": {"test_sets": "tyo"}}, {}, "systems.A: unknown key tyo; the nearest is toy"),
         ({"A": {"logs": {"toy": "absent.log"}}}, {}, "systems.A, on toy: no such file"),
         ({"A": {"cutoff_ms": list(range(200)), "seed": list(range(200))}}, {}, "more than 10000 runs"),
+        ({"A": {"wait_k": [1, 3]}}, {}, "systems.A: wait_k would have no effect"),
         ({}, {}, "systems is missing"),
         ({"A": {}}, {"sistems": {}}, "unknown key sistems"),
         ({"A": {}}, {"baseline": "B"}, "unknown baseline B"),
@@ -245,7 +271,7 @@ def test_a_mistake_is_named_with_its_key_before_any_model_loads(talks, tmp_path,
 
 
 def test_yaml_is_read_as_people_mean_it(tmp_path):
-    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n  A: &a {tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
+    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n  A: &a {tta: em-tok, tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
     (path := tmp_path / "config.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
     _, run = read_config(path).runs
     assert (run.system, run.options.source_lang, run.options.tta_lr, run.options.beams) == ("2024", "no", 0.001, 2)

@@ -8,6 +8,7 @@ import pytest
 from simulagents import InputError
 from simulagents.audio import write_wav
 from simulagents.evaluation.corpora import Corpus
+from simulagents.evaluation.testsets import TO_THE_END
 
 SEGMENTS = "".join(f"- {{wav: {n}.wav, offset: {at}, duration: 1, speaker_id: '1'}}\n" for n, at in ["b0", "b1", "a0"])
 GERMAN, ENGLISH = "Eins & zwei\nDrei\nVier\n", "One\nThree\nFour\n"
@@ -83,7 +84,7 @@ def test_talks(tmp_path, layout):
 def test_clips(tmp_path, layout):
     test_set = Corpus(make(tmp_path, CLIPS[layout]), "en", "en").read()
     segments = [test_set.segments_of(clip) for clip in test_set.recordings]
-    assert [(part.duration_ms, part.reference) for (part,) in segments] == [(2000, "one"), (2000, "two")]
+    assert [(part.duration_ms, part.reference) for (part,) in segments] == [(TO_THE_END, "one"), (TO_THE_END, "two")]
 
 
 def test_acl_needs_times_that_fit_its_text(tmp_path):

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from simulagents.evaluation.testsets import TO_THE_END
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omnisteval import evaluate_instances, resegment
@@ -196,3 +197,10 @@ def test_stalls_loops_and_slow_runs_are_flagged():
         "loops: 1, first in t.wav at 10 s",
         "slower than real time: 2.0 s for each second of audio",
     ]
+
+
+def test_one_segment_is_never_significant_and_a_clip_ends_where_its_audio_does():
+    assert Measure(np.array([[1.0, 1]])).p_value(Measure(np.array([[9.0, 1]]))) == 1
+    talk = LoggedTalk("a.wav", "a b", [1000, 2000.0625], 2000.0625, "a b")
+    in_a_set = Scores([talk], {"a.wav": [Segment(0, TO_THE_END, "a b")]}, "en")
+    assert in_a_set.summary() == Scores([talk], None, "en").summary()

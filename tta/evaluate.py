@@ -29,6 +29,7 @@ from simulagents.models.protocols import SpeechModel
 from simulagents.segmented import SegmentedStream
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS
+from simulagents.voice import VoiceDetector
 
 UNADAPTED = "none"
 
@@ -36,7 +37,11 @@ UNADAPTED = "none"
 def transcribe(model: SpeechModel, audio: Samples, options: Options, method: str) -> dict[str, Any]:
     """The text and the seconds that it took, with either search. One adaptation serves both."""
     started = time.perf_counter()
-    adapter = None if method == UNADAPTED else Adapter(model, options := options.replace(tta=method))
+    adapter = (
+        None
+        if method == UNADAPTED or not VoiceDetector()(audio).any()
+        else Adapter(model, options := options.replace(tta=method))
+    )
     with adapter.episode(audio, options) if adapter else nullcontext():
         adapting, result = time.perf_counter() - started, {}
         for search, beams in [("greedy", 1), ("beam", options.tta_candidates)]:
@@ -53,11 +58,15 @@ def table(lines: list[dict[str, Any]], methods: list[str], options: Options) -> 
     header = ["Adaptation", "Search", *domains, "All clips", "Change from the first row", "Compute per second"]
     rows, first = [header, ["---"] * len(header)], None
     for method in methods:
-        clips = sorted((line for line in lines if line["method"] == method), key=lambda line: line["file"])
+        clips = sorted(
+            (line for line in lines if line["method"] == method), key=lambda line: (line["domain"], line["file"])
+        )
         for search, name in [("greedy", "greedy"), ("beam", f"{options.tta_candidates} beams")]:
             language = str(options.target_lang)
             errors = np.concatenate([error_statistics(c[search]["text"], [c["reference"]], language) for c in clips])
-            wer = Measure(errors)
+            # An utterance under several noises is one observation.
+            _, utterances = np.unique([clip["reference"] for clip in clips], return_inverse=True)
+            wer = Measure(np.stack([np.bincount(utterances, column) for column in errors.T], axis=1))
             first = first or wer
             with np.errstate(all="ignore"):
                 change, changes = np.divide(wer.value, first.value) - 1, interval(wer.resampled / first.resampled - 1)
@@ -82,6 +91,8 @@ def main() -> None:
     Options.add_flags(parser)
     args = parser.parse_args()
     options = Options.from_flags(args).with_defaults(model="openai/whisper-base", source_lang="en")
+    if options.tta or options.tta_mode or options.policy:
+        raise InputError("this table is episodic and offline; choose its rows with --methods")
     options = options.replace(policy="offline", tta="em-tok-b").with_defaults(skip_silence=False).with_policy_defaults()
 
     # The part of the path that tells the domains apart, such as the noise in NOISE/snr=10.
@@ -93,16 +104,21 @@ def main() -> None:
     options = model.prepare(options)
 
     args.output.mkdir(parents=True, exist_ok=True)
-    log, settings = args.output / "clips.jsonl", dataclasses.asdict(options) | {"revision": model.revision}
+    log, settings = args.output / "clips.jsonl", dataclasses.asdict(options) | {"identity": model.identity}
     done = {(line["method"], line["file"]): line for line in map(json.loads, finished_lines(log))}
     if any(line["settings"] != settings for line in done.values()):
         raise InputError(f"{log} has results with other options; give another --output")
     methods, lines = [UNADAPTED, *args.methods], []
     clips = [(name, clip) for name, test_set in zip(names, sets, strict=True) for clip in test_set.recordings]
     for method, (domain, clip) in tqdm([(method, clip) for method in methods for clip in clips], disable=None):
-        if (line := done.get((method, str(clip.path)))) is None:
+        if (line := done.get((method, clip.fingerprint))) is None:
             audio = read_whole(clip.path)
-            line = {"method": method, "file": str(clip.path), "seconds": len(audio) / SAMPLE_RATE, "settings": settings}
+            line = {
+                "method": method,
+                "file": clip.fingerprint,
+                "seconds": len(audio) / SAMPLE_RATE,
+                "settings": settings,
+            }
             append_line(log, line := line | transcribe(model, audio, options, method))
         lines.append(line | {"domain": domain, "reference": clip.reference})
     print(table(lines, methods, options))

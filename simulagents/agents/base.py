@@ -48,7 +48,7 @@ class StreamingAgent(SpeechToTextAgent):
         # SimulEval's segment is our chunk, unless both are given. Its own default is 1 ms.
         chunk_ms = given.chunk_ms or given.source_segment_size or chunk_ms
         parser.set_defaults(chunk_ms=chunk_ms, source_segment_size=chunk_ms, dataloader=loader.NAME)
-        if given.segments is not None:
+        if given.segments is not None or given.comet is not None:
             parser.set_defaults(**scorers.default_metrics(with_comet=given.comet is not None))
 
     @cached_property

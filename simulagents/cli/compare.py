@@ -9,11 +9,15 @@ from simulagents.evaluation import comet
 from simulagents.sweeps.config import at_key, read_config
 
 
+def gpu_list(text: str) -> list[int]:
+    return [int(gpu) for gpu in text.split(",")]
+
+
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("config", type=Path, help="a YAML file; see eval_configs/")
     parser.add_argument("--output", type=Path, required=True, help="folder for the runs and the report")
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--gpus", help="share the runs among these GPUs, such as 0,1,2,3")
+    where.add_argument("--gpus", type=gpu_list, help="share the runs among these GPUs, such as 0,1,2,3")
     where.add_argument("--slurm", type=int, metavar="JOBS", help="share the runs among this many Slurm jobs")
     where.add_argument("--dry-run", action="store_true", help="check everything and list the unfinished runs")
     where.add_argument("--report-only", action="store_true", help="report on the runs that are finished")
@@ -29,7 +33,7 @@ def execute(args: Namespace) -> None:
     for name, spec in config.test_sets.items():
         with at_key(f"{args.config}: test_sets.{name}"):
             test_sets[name] = spec.corpus.read().first(spec.limit)
-            if config.comet:
+            if config.comet and spec.corpus.source_lang != spec.corpus.target_lang:
                 comet.require_transcripts(test_sets[name].segmentation.values())
 
     from simulagents.report import write_report
@@ -44,9 +48,9 @@ def execute(args: Namespace) -> None:
         return
     args.output.mkdir(parents=True, exist_ok=True)
     if runs and (args.gpus or args.slurm):
-        from simulagents.sweeps.workers import work_in_parallel
+        from simulagents.sweeps import workers
 
-        work_in_parallel(sweep, runs, args.gpus.split(",") if args.gpus else [None] * args.slurm, bool(args.slurm))
+        workers.on_gpus(sweep, runs, args.gpus) if args.gpus else workers.on_slurm(sweep, runs, args.slurm)
     elif not args.report_only:
         sweep.work(runs)
 

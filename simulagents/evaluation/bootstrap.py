@@ -1,4 +1,4 @@
-"""Confidence intervals and paired tests, by resampling segments."""
+"""Confidence intervals and paired tests, by resampling and swapping segments."""
 
 import math
 from collections.abc import Callable
@@ -38,10 +38,13 @@ class Measure:
         return interval(self.resampled)
 
     def p_value(self, other: "Measure") -> float:
-        """Two-sided: how often resampling moves the difference by as much as it is."""
-        difference = self.value - other.value
-        moved = (self.resampled - other.resampled - difference)[np.isfinite(self.resampled - other.resampled)]
-        return float((np.sum(np.abs(moved) >= abs(difference)) + 1) / (len(moved) + 1))
+        """Approximate randomisation: how often swapping segments between the two gives as large a difference."""
+        rng, gaps = np.random.default_rng(_SEED), other.statistics - self.statistics
+        ours, theirs = self.statistics.sum(0), other.statistics.sum(0)
+        swaps = (rng.integers(2, size=len(gaps)) @ gaps for _ in range(RESAMPLES))
+        differences = np.array([self.score_of(ours + swap) - self.score_of(theirs - swap) for swap in swaps])
+        smaller = np.abs(differences) < abs(self.value - other.value) - 1e-9
+        return float((np.sum(~smaller) + 1) / (RESAMPLES + 1))
 
 
 def interval(values: NDArray[np.float64]) -> tuple[float, float]:

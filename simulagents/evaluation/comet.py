@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import append_line, finished_lines
 from simulagents.evaluation.testsets import Segment
-from simulagents.files import folder_identity
+from simulagents.files import fingerprint
 
 if TYPE_CHECKING:
     from simulagents.evaluation.scoring import Scores
@@ -55,14 +55,14 @@ def require_environment() -> None:
 def require_transcripts(talks: Iterable[Sequence[Segment]]) -> None:
     if not any(segment.transcript for segments in talks for segment in segments):
         raise InputError(
-            "COMET needs what was said in each segment; give --transcripts, or a transcripts.txt in the set"
+            "COMET needs what was said in each segment; give --segments and --transcripts, or put transcripts.txt in the set"
         )
 
 
 def add_to(all_scores: Sequence["Scores"], model: str, cache: Path | None = None) -> None:
     """Give each a measure called comet. The model loads once, and scores each different segment once."""
     require_environment()
-    identity = folder_identity(Path(model)) if Path(model).exists() else model
+    identity = fingerprint(Path(model)) if Path(model).exists() else model
     samples, keys = {}, []
     for scores in all_scores:
         require_transcripts(scores.segments)

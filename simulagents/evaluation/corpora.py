@@ -12,6 +12,7 @@ from pathlib import Path
 from simulagents.audio import check_audio
 from simulagents.errors import InputError
 from simulagents.evaluation.testsets import (
+    TO_THE_END,
     Recording,
     Segment,
     Segmentation,
@@ -25,7 +26,7 @@ from simulagents.evaluation.testsets import (
     talks_of,
 )
 
-_WHOLE_FILE = [(0.0, 1e12)]
+_WHOLE_FILE = [(0.0, TO_THE_END)]
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _clips(corpus: Corpus, pairs: Iterable[tuple[Path, str]], transcripts: Seque
     recordings = [Recording(path, check_audio(path), text.strip(), _WHOLE_FILE) for path, text in pairs]
     if len({clip.path for clip in recordings}) != len(recordings) or not recordings:
         raise InputError(f"{corpus.folder} lists {'a recording twice' if recordings else 'no recordings'}")
-    segments = [Segment(0, 1000 * (clip.seconds or 0), clip.reference) for clip in recordings]
+    segments = [Segment(0, TO_THE_END, clip.reference) for clip in recordings]
     if transcripts:
         segments = [replace(segment, transcript=text) for segment, text in zip(segments, transcripts, strict=True)]
     return TestSet(recordings, {str(clip.path): [segment] for clip, segment in zip(recordings, segments, strict=True)})
@@ -84,7 +85,8 @@ def _plain(corpus: Corpus) -> TestSet:
     folder, paths = corpus.folder, read_source_list(corpus.folder / "source.txt")
     transcripts = folder / "transcripts.txt" if (folder / "transcripts.txt").exists() else None
     same = transcripts if corpus.source_lang == corpus.target_lang else None
-    if segments := corpus.segments or next(iter(sorted(folder.glob("segments.*"), reverse=True)), None):
+    own = [path for kind in ("yaml", "yml", "json") for path in folder.glob(f"segments.{kind}")]
+    if segments := corpus.segments or next(iter(own), None):
         segmentation = read_segmentation(segments, same or folder / "references.txt", transcripts) or {}
         return TestSet(read_recordings(paths, None, segmentation), segmentation)
     references = read_aligned_lines(same or folder / "target.txt", len(paths), "recordings")
@@ -93,7 +95,7 @@ def _plain(corpus: Corpus) -> TestSet:
 
 
 def _must_c(corpus: Corpus) -> TestSet:
-    listed = min(corpus.folder.glob("txt/*.yaml"))
+    listed = min(corpus.folder.glob("txt/[!.]*.yaml"))
     texts = (listed.with_suffix(f".{language}") for language in (corpus.target_lang, corpus.source_lang))
     return _talks(corpus.folder / "wav", read_segmentation(corpus.segments or listed, *texts))
 
@@ -154,7 +156,7 @@ def _mls(corpus: Corpus) -> TestSet:
 
 _LAYOUTS: dict[str, tuple[str, Callable[[Corpus], TestSet]]] = {
     "plain lists": ("source.txt", _plain),
-    "MuST-C": ("txt/*.yaml", _must_c),
+    "MuST-C": ("txt/[!.]*.yaml", _must_c),
     "MCIF": ("audio-segments.yaml", _mcif),
     "ACL 60/60": ("full_wavs", _acl_6060),
     "LibriSpeech-C": ("data_info.json", _librispeech_c),

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
 from typing import Any
@@ -16,7 +17,7 @@ from simulagents.errors import InputError
 from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.logs import LoggedTalk, aware_delays
 from simulagents.evaluation.resegment import mwer_segments, soft_segments
-from simulagents.evaluation.testsets import Segment, Segmentation, match_talks
+from simulagents.evaluation.testsets import TO_THE_END, Segment, Segmentation, match_talks
 from simulagents.evaluation.wer import error_statistics
 from simulagents.languages import UNSPACED, language_code
 
@@ -64,13 +65,20 @@ class Scores:
             raise InputError("the log is empty")
         self.talks = talks
         if segmentation is None:
-            self.segments = [[Segment(0, talk.source_length or 0, talk.reference)] for talk in talks]
+            self.segments = [[Segment(0, TO_THE_END, talk.reference)] for talk in talks]
         else:
             names = match_talks([talk.source for talk in talks], segmentation, "the log", complete)
             # In the segmentation's order, so that the segments of any two logs pair up.
             by_name = dict(zip(names, talks, strict=True))
             self.talks = talks = [by_name[name] for name in segmentation if name in by_name]
             self.segments = [segments for name, segments in segmentation.items() if name in by_name]
+        self.segments = [
+            [
+                replace(part, duration_ms=talk.source_length or 0) if part.duration_ms == TO_THE_END else part
+                for part in parts
+            ]
+            for talk, parts in zip(talks, self.segments, strict=True)
+        ]
         self._references = [[segment.reference for segment in segments] for segments in self.segments]
         if not any(map(any, self._references)):
             raise InputError("there is no reference text; give --segments and --references")

@@ -17,6 +17,8 @@ from simulagents.audio import check_audio
 from simulagents.errors import InputError
 from simulagents.files import fingerprint
 
+TO_THE_END = 1e12  # the duration of a segment that is a whole clip, whose header may be off by some samples
+
 
 @dataclass(frozen=True)
 class Segment:

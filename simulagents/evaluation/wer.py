@@ -14,7 +14,7 @@ from simulagents.languages import UNSPACED
 
 @functools.cache
 def _normaliser(english: bool) -> Callable[[str], str]:
-    return EnglishTextNormalizer() if english else BasicTextNormalizer()
+    return EnglishTextNormalizer() if english else BasicTextNormalizer(preserve_marks=True)
 
 
 def error_statistics(prediction: str, references: Sequence[str], language: str) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from transformers.utils import cached_file
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError, one_line
-from simulagents.files import folder_identity
+from simulagents.files import fingerprint
 from simulagents.languages import UNPUNCTUATED, UNSPACED, language_name
 from simulagents.models import tap
 from simulagents.models.decoder import Network, Window
@@ -61,8 +61,7 @@ class Checkpoint(ABC):
         self.name, self._path, self._asked_revision = name, path, revision
         self.config = self.read(self.network_class.config_class)
         self.revision = None if Path(name).is_dir() else self.file("config.json").parent.name
-        self.identity = folder_identity(Path(path)) if self.revision is None else f"{path}@{self.revision}"
-        self.tokenizer = self.read(AutoTokenizer, trust_remote_code=False)
+        self.tokenizer = self.read_tokenizer()
         self.ids: dict[str, int] = self.tokenizer.get_vocab()
         self._networks: dict[tuple[str, str | None], tuple[Network, torch.Tensor]] = {}
         self._lock = threading.Lock()
@@ -102,6 +101,14 @@ class Checkpoint(ABC):
 
     def read(self, kind: Any, **settings: Any) -> Any:
         return kind.from_pretrained(self._path, revision=self._asked_revision, **settings)
+
+    def read_tokenizer(self) -> Any:
+        return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs whenever the weights do."""
+        return fingerprint(Path(self._path)) if self.revision is None else f"{self._path}@{self.revision}"
 
     def file(self, name: str) -> Path:
         return Path(cached_file(self._path, name, revision=self._asked_revision))
@@ -174,17 +181,18 @@ class Checkpoint(ABC):
 
     def load(self, options: Options, attention: str = tap.IMPLEMENTATION) -> Network:
         """A new copy of the network, as transformers builds it."""
-        network, report = self.read(
-            self.network_class,
-            dtype=DTYPES[str(options.precision)],
-            attn_implementation=attention,
-            output_loading_info=True,
-            **device_map(options.device, self.spreads_over_gpus),
-        )
+        settings = {"dtype": DTYPES[str(options.precision)], **device_map(options.device, self.spreads_over_gpus)}
+        too_large = InputError(f"{self.name} does not fit in the free memory of the GPUs")
+        try:
+            network, report = self.read(
+                self.network_class, attn_implementation=attention, output_loading_info=True, **settings
+            )
+        except ValueError as error:
+            raise too_large if "offload_folder" in str(error) else error from None
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
         if "disk" in getattr(network, "hf_device_map", {}).values():
-            raise InputError(f"{self.name} does not fit in the free memory of the GPUs")
+            raise too_large
         return network.requires_grad_(False)
 
     def banned_tokens(self) -> list[int]:
@@ -212,6 +220,8 @@ class Checkpoint(ABC):
                 banned = torch.zeros(len(self.vocabulary.pieces))
                 banned[self.banned_tokens()] = -math.inf
                 network = self.load(options)
+                if options.device != "cpu":  # it plans anew for each length of the keys, which changes at every token
+                    torch.backends.cuda.enable_cudnn_sdp(False)
                 self._networks[key] = network, banned.to(network.device)
                 pack_linears(network)
         return self._networks[key]

@@ -80,7 +80,9 @@ class SpeechLlm(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         transcribes = options.source_lang == options.target_lang
-        return self.defaults | {"prompt": self.transcription if transcribes else self.translation}
+        # The controls count the prompt as earlier text, so they would forbid the very terms that a user puts there.
+        own_words = {"repetition_penalty": 1.0, "no_repeat_ngram": 0} if options.prompt or options.terms else {}
+        return self.defaults | own_words | {"prompt": self.transcription if transcribes else self.translation}
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import torch
-from transformers import VoxtralForConditionalGeneration, WhisperFeatureExtractor
+from transformers import AutoTokenizer, VoxtralForConditionalGeneration, WhisperFeatureExtractor
 
 from simulagents.audio import Samples
 from simulagents.models.decoder import Network
@@ -24,6 +24,11 @@ class Voxtral(SpeechLlm):
     transcription = ""  # it has a tag for that
     translation = "Translate this audio into {target}. Answer with the translation alone."
     samples_per_token = _HOP * _FRAMES_PER_TOKEN
+
+    def read_tokenizer(self) -> Any:
+        # By its Hub name, transformers finds tekken.json only with a network, even when it has been fetched.
+        folder = self.file("tekken.json" if self.revision else "config.json").parent
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
 
     def check_task(self, source: str | None, target: str | None) -> None:
         self.require_language(source, _SPEECH, "understand spoken")

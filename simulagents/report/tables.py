@@ -36,7 +36,7 @@ def tsv(results: Sequence[Result]) -> str:
         row |= {key: value for key, value in result.summary.items() if key != "warnings"}
         for key in [*result.qualities, "long_yaal"]:
             row[f"{key}_low"], row[f"{key}_high"] = result.scores.measure(key).interval  # type: ignore[assignment]
-        row |= {f"{key}_p": result.p_value(key) for key in result.qualities}  # type: ignore[misc]
+        row |= {f"{key}_p": result.p_values.get(key) for key in result.qualities}  # type: ignore[misc]
         extra = {"against": result.baseline and result.baseline.run, "memory_mb": result.memory_mb}
         rows.append(
             row
@@ -63,7 +63,7 @@ def _rows(results: Sequence[Result], significant: str) -> list[list[str]]:
     keys = [*results[0].qualities, *LATENCIES[:2], "real_time_factor"]
     rows = [["System", "Setting", *(NAMES.get(key, "RTF") for key in keys)]]
     for result in results:
-        marked = [key for key in result.qualities if (result.p_value(key) or 1) < SIGNIFICANT]
+        marked = [key for key in result.qualities if result.p_values.get(key, 1) < SIGNIFICANT]
         numbers = (number(result.summary[key], key) + significant * (key in marked) for key in keys)
         rows.append([result.run.system, result.run.label + " (meets the target)" * result.meets_target, *numbers])
     return rows

@@ -140,6 +140,15 @@ def _test_set(entry: Any, beside: Path) -> TestSetSpec:
     return TestSetSpec(Corpus(folder, source, target, segments), _count("limit", entry.get("limit")))
 
 
+def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
+    policies = grid.get("policy", [None])
+    if key in ("wait_k", "word_ms"):
+        return "wait-k" in policies
+    if key.startswith("cutoff_") or key == "sentence_wait_ms":
+        return any(policy not in ("local-agreement", "wait-k", "offline") for policy in policies)
+    return any(grid.get("tta", [])) or not key.startswith("tta_")
+
+
 def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path) -> Iterator[Run]:
     entry = _mapping(entry, [*_OPTION_NAMES, "test_sets", "latency_target_ms", "logs"])
     if "logs" in entry:
@@ -153,6 +162,8 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
     grid = {key: _list(value) for key, value in (common | entry).items()}
     if given := [key for key in _LANGUAGES if key in grid]:
         raise InputError(f"{given[0]} belongs to the test set")
+    if unused := [key for key in entry if not _applies(key, grid)]:
+        raise InputError(f"{unused[0]} would have no effect with this system's policy and tta")
     if empty := [key for key, values in (grid | {"test_sets": names}).items() if not values]:
         raise InputError(f"{empty[0]} has no values")
     for name, values in itertools.product(names, itertools.islice(itertools.product(*grid.values()), MOST_RUNS + 1)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -36,20 +37,28 @@ class RunFolder:
     recordings: int
 
     @classmethod
-    def of(cls, run: Run, output: Path, test_set: TestSet, model_identity: str) -> "RunFolder":
+    def of(cls, run: Run, resolved: Options, output: Path, test_set: TestSet, model_identity: str) -> "RunFolder":
         assert run.options is not None
-        # Only what differs from the defaults, so that a version with more options finds the same folder.
+        # Only what was given, so that a version with more options finds the same folder.
         given = {k: v for k, v in dataclasses.asdict(run.options).items() if v != getattr(Options, k) and k != "model"}
         spans = run.options.policy == "offline"
         audio = [(talk.path.name, talk.fingerprint, talk.spans if spans else None) for talk in test_set.recordings]
-        digest = hashlib.sha256(json.dumps([given, model_identity, audio], sort_keys=True).encode()).hexdigest()[:10]
         system = output / "runs" / slug(run.test_set) / slug(run.system)
-        # The label changes when a value is added to the grid, and the run stays the same.
-        path = next(
-            system.glob(f"*{digest}"),
-            system / (f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest),
-        )
-        return cls(run, path, len(test_set.recordings))
+        for generation in itertools.count():  # the next one when a default has changed since
+            content = json.dumps([given, model_identity, audio, generation], sort_keys=True)
+            digest = hashlib.sha256(content.encode()).hexdigest()[:10]
+            name = f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest
+            # The label changes when a value is added to the grid, and the run stays the same.
+            folder = cls(run, next(system.glob(f"*{digest}"), system / name), len(test_set.recordings))
+            if not folder._changes(dataclasses.asdict(resolved)).keys() - {"precision"}:
+                break
+        return folder
+
+    def _changes(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The recorded options that differ from these."""
+        file = self.path / "run.json"
+        before = json.loads(read_text(file))["options"] if file.exists() else {}
+        return {k: v for k, v in before.items() if k not in ("device", "model") and options.get(k, v) != v}
 
     @property
     def log(self) -> Path:
@@ -65,15 +74,12 @@ class RunFolder:
 
     def start(self, settings: dict[str, Any], resuming: bool) -> None:
         """Record the resolved settings, or check them against those of the recordings that are done."""
-        file = self.path / "run.json"
         if resuming:
-            before = json.loads(read_text(file))["options"]
-            for name, value in before.items():
-                if name not in ("device", "model") and settings["options"].get(name, value) != value:
-                    raise InputError(
-                        f"it was begun with {name}={value}, and would go on with {settings['options'][name]}; "
-                        f"run it where it was begun, or delete {self.path}"
-                    )
+            for name, value in self._changes(settings["options"]).items():
+                raise InputError(
+                    f"it was begun with {name}={value}, and would go on with {settings['options'][name]}; "
+                    f"run it where it was begun, or delete {self.path}"
+                )
             return
         about = {
             "format": RUN_FORMAT,
@@ -82,4 +88,4 @@ class RunFolder:
             "label": self.run.label,
         }
         versions = {package: version(package) for package in _PACKAGES}
-        write_atomically(file, json.dumps(about | settings | {"versions": versions}, indent=2))
+        write_atomically(self.path / "run.json", json.dumps(about | settings | {"versions": versions}, indent=2))

@@ -3,10 +3,11 @@
 import json
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from simulagents.errors import InputError, one_line
+from simulagents.errors import InputError, explain, one_line
 from simulagents.evaluation import comet
 from simulagents.evaluation.diagnosis import diagnose
 from simulagents.evaluation.scoring import Scores
@@ -45,32 +46,51 @@ class Result:
     def memory_mb(self) -> float | None:
         return max((talk.memory_mb for talk in self.scores.talks if talk.memory_mb), default=None)
 
-    def p_value(self, key: str) -> float | None:
-        return self.baseline and self.scores.measure(key).p_value(self.baseline.scores.measure(key))
+    @cached_property
+    def p_values(self) -> dict[str, float]:
+        if self.baseline is None:
+            return {}
+        return {key: self.scores.measure(key).p_value(self.baseline.scores.measure(key)) for key in self.qualities}
+
+    @property
+    def made_with(self) -> set[str]:
+        """What can differ between runs although their folders are named alike."""
+        settings = filter(None, (talk.settings for talk in self.scores.talks))
+        return {f"version {made['version']} in {made['options']['precision']}" for made in settings}
+
+
+def _results_of(sweep: "Sweep", run: Run) -> tuple[list[Result], list[tuple[str, str]]]:
+    corpus = sweep.config.test_sets[run.test_set].corpus
+    transcribes = corpus.source_lang == corpus.target_lang
+    results, failures = [], []
+    if run.options is None:
+        results.append(Result(run, sweep.scores(run, run.log), transcribes, None))
+    for folder in sweep.folders(run) if run.options else []:
+        if folder.finished:
+            results.append(Result(folder.run, sweep.scores(folder.run, folder.log), transcribes, folder.path))
+        else:
+            reason = folder.error.read_text(encoding="utf-8") if folder.error.exists() else "not finished"
+            failures.append((str(folder.run), reason.split("\n")[0]))
+    for result in results:
+        result.flags = [*diagnose(result.scores, waits=result.offline), *result.scores.summary()["warnings"]]
+    if run.latency_target_ms and results:
+        if under := [trial for trial in results if trial.latency < run.latency_target_ms]:
+            max(under, key=lambda trial: trial.latency).meets_target = True
+        else:
+            failures.append((str(run), f"no cutoff got under {run.latency_target_ms} ms; try a smaller chunk_ms"))
+    return results, failures
 
 
 def collect(sweep: "Sweep") -> tuple[list[Result], list[tuple[str, str]]]:
     """The results, and what has none with the reason."""
     results, failures = [], []
     for run in sweep.config.runs:
-        corpus = sweep.config.test_sets[run.test_set].corpus
-        transcribes = corpus.source_lang == corpus.target_lang
-        if run.options is None:
-            results.append(Result(run, sweep.scores(run, run.log), transcribes, None))
-            continue
-        trials = []
-        for folder in sweep.folders(run):
-            if folder.finished:
-                trials.append(Result(folder.run, sweep.scores(folder.run, folder.log), transcribes, folder.path))
-            else:
-                reason = folder.error.read_text(encoding="utf-8") if folder.error.exists() else "not finished"
-                failures.append((str(folder.run), reason.split("\n")[0]))
-        if run.latency_target_ms and trials:
-            if under := [trial for trial in trials if trial.latency < run.latency_target_ms]:
-                max(under, key=lambda trial: trial.latency).meets_target = True
-            else:
-                failures.append((str(run), f"no cutoff got under {run.latency_target_ms} ms; try a smaller chunk_ms"))
-        results += trials
+        try:
+            found, failed = _results_of(sweep, run)
+        except Exception as error:
+            found, failed = [], [(str(run), f"scoring failed: {explain(error)}")]
+        results += found
+        failures += failed
 
     if sweep.config.comet:
         try:
@@ -80,7 +100,9 @@ def collect(sweep: "Sweep") -> tuple[list[Result], list[tuple[str, str]]]:
             failures.append(("COMET", one_line(error)))
     for result in results:
         result.summary = result.scores.summary()
-        result.flags = [*diagnose(result.scores, waits=result.offline), *result.summary["warnings"]]
+        alike = [r.made_with for r in results if r.run.system == result.run.system and r.run.options]
+        if result.run.options and not result.run.options.precision and len(set().union(*alike)) > 1:
+            result.flags.append(f"made with {' and '.join(sorted(result.made_with))}, unlike other runs of this system")
         rivals = [r for r in results if (r.run.test_set, r.run.system) == (result.run.test_set, sweep.config.baseline)]
         if rivals and result.run.system != sweep.config.baseline:
             result.baseline = min(rivals, key=lambda rival: _distance(rival.latency, result.latency))

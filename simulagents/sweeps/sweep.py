@@ -5,7 +5,8 @@ import gc
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
 
 import psutil
 import torch
@@ -20,7 +21,7 @@ from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import default_model
 from simulagents.runner import run_recording
-from simulagents.segmented import new_stream
+from simulagents.segmented import for_segments, new_stream
 from simulagents.sweeps.config import Config, Run, at_key
 from simulagents.sweeps.folders import RunFolder
 from simulagents.sweeps.target import search_cutoff
@@ -37,6 +38,7 @@ class Sweep:
     def __init__(self, config: Config, test_sets: dict[str, TestSet], output: Path) -> None:
         self.config, self.test_sets, self.output = config, test_sets, output.absolute()
         self._identities: dict[str, str] = {}
+        self._resolved: dict[Options, Options] = {}
         models: dict[str, Checkpoint] = {}
         for run in config.runs:
             with at_key(f"systems.{run.system}, on {run.test_set}"):
@@ -47,10 +49,19 @@ class Sweep:
                     models[name] = read_model(name)
                     self._identities[name] = models[name].identity
                 # The device may exist only where the run is carried out.
-                models[name].resolve(run.options.replace(device="cpu").with_policy_defaults())
+                options = for_segments(run.options).replace(device="cpu")
+                self._resolved[run.options] = models[name].resolve(options.with_policy_defaults())
 
     def folder(self, run: Run) -> RunFolder:
-        return RunFolder.of(run, self.output, self.test_sets[run.test_set], self._identities[model_name(run)])
+        assert run.options is not None
+        options, test_set = run.options, self.test_sets[run.test_set]
+        if run.latency_target_ms:
+            resolved = self._resolved[options.replace(cutoff_ms=None)].replace(
+                cutoff_frames=None, cutoff_ms=options.cutoff_ms
+            )
+        else:
+            resolved = self._resolved[options]
+        return RunFolder.of(run, resolved, self.output, test_set, self._identities[model_name(run)])
 
     def scores(self, run: Run, log: Path | None) -> Scores:
         assert log is not None
@@ -58,6 +69,9 @@ class Sweep:
         if run.options is not None:  # the folder's digest vouches for the audio, even if it has moved since
             pairs = zip(talks, test_set.recordings, strict=True)
             talks = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
+        elif self.config.test_sets[run.test_set].limit:
+            wanted = {recording.path.stem for recording in test_set.recordings}
+            talks = [talk for talk in talks if PureWindowsPath(talk.source).stem in wanted]
         return Scores(talks, test_set.segmentation, self.config.test_sets[run.test_set].corpus.target_lang)
 
     def folders(self, run: Run, carry_out: Callable[[RunFolder], None] = lambda _: None) -> list[RunFolder]:
@@ -107,7 +121,10 @@ class Sweep:
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
         for run in runs:
-            self.folders(run, carry_out)
+            with suppress(
+                Exception
+            ):  # in scoring a trial. It comes again, and is reported, when the results are collected
+                self.folders(run, carry_out)
 
     def _stream_recordings(self, folder: RunFolder, model: Checkpoint) -> None:
         assert folder.run.options is not None

@@ -1,12 +1,11 @@
 """Shares the runs among several processes, on this machine's GPUs or on a Slurm cluster, through submitit."""
 
-import os
 import sys
 from collections.abc import Sequence
 
 import submitit
 
-from simulagents.errors import InputError
+from simulagents.errors import InputError, one_line
 from simulagents.sweeps.config import Run
 from simulagents.sweeps.sweep import Sweep
 
@@ -14,34 +13,30 @@ _SLURM_DEFAULTS = {"time": 24 * 60, "gpus_per_node": 1, "cpus_per_task": 4, "job
 _NO_TIME_LIMIT_MIN = 10**7
 
 
-def _work(sweep: Sweep, runs: Sequence[Run], gpu: str | None) -> None:
-    if gpu is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
-    sweep.work(runs)
+def on_gpus(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[int]) -> None:
+    executor, jobs = submitit.LocalExecutor(sweep.output / "workers"), []
+    for gpu, share in zip(gpus, _shares(runs, len(gpus)), strict=False):
+        executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN, gpus_per_node=1, visible_gpus=[gpu])
+        jobs.append(executor.submit(sweep.work, share))
+    _wait(sweep, jobs)
 
 
-def _executor(sweep: Sweep, slurm: bool) -> submitit.Executor:
-    folder = sweep.output / "workers"
-    if not slurm:
-        executor = submitit.LocalExecutor(folder)
-        executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN)
-        return executor
+def on_slurm(sweep: Sweep, runs: Sequence[Run], jobs: int) -> None:
     try:
-        cluster = submitit.SlurmExecutor(folder)
+        cluster = submitit.SlurmExecutor(sweep.output / "workers")
         cluster.update_parameters(**_SLURM_DEFAULTS | sweep.config.slurm)
+        submitted = cluster.map_array(sweep.work, _shares(runs, jobs))
     except (RuntimeError, ValueError) as error:
-        raise InputError(f"slurm: {error}") from None
-    return cluster
+        raise InputError(f"slurm: {one_line(error)}") from None
+    _wait(sweep, submitted)
 
 
-def work_in_parallel(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[str | None], slurm: bool) -> None:
-    """One worker for each of `gpus`, where None is whichever Slurm grants. Returns when all have ended."""
-    gpus = gpus[: len(runs)]
-    shares = [runs[index :: len(gpus)] for index in range(len(gpus))]
-    jobs = _executor(sweep, slurm).map_array(_work, [sweep] * len(gpus), shares, gpus)
-    print(
-        f"{len(jobs)} workers are on {len(runs)} runs; their output is in {sweep.output / 'workers'}", file=sys.stderr
-    )
+def _shares(runs: Sequence[Run], workers: int) -> list[Sequence[Run]]:
+    return [runs[index::workers] for index in range(min(workers, len(runs)))]
+
+
+def _wait(sweep: Sweep, jobs: Sequence[submitit.Job]) -> None:
+    print(f"{len(jobs)} workers are started; their output is in {sweep.output / 'workers'}", file=sys.stderr)
     try:
         for job in jobs:
             if job.exception() is not None:

@@ -17,7 +17,8 @@ class Method:
     def loss(self, log_probs: "Tensor", entropies: "Tensor") -> "Tensor":
         """Each argument has one sum over tokens for each candidate. The result is not yet divided by the tokens."""
         loss = entropies.sum() * self.entropy_term
-        if self.estimate is not None:
+        # A lone sample needs no baseline. A lone best beam without one would only ever be pushed down.
+        if self.estimate is not None and (len(log_probs) > 1 or self.candidates == "samples"):
             estimates = (entropies if self.estimate == "entropy" else -log_probs).detach()
             others = (estimates.sum() - estimates) / max(len(estimates) - 1, 1)  # 0 for a single candidate
             loss = loss + ((estimates - others) * log_probs).sum()
