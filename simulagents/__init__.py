@@ -11,13 +11,20 @@ if TYPE_CHECKING:
     from simulagents.audio import read_audio
     from simulagents.models import load_model
     from simulagents.stream import Stream
+    from simulagents.terms import read_terms
     from simulagents.text import Word
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Options", "Stream", "Word", "load_model", "read_audio"]
+__all__ = ["InputError", "Options", "Stream", "Word", "load_model", "read_audio", "read_terms"]
 
 # Imported on first use, so that scoring and `--help` start without torch.
-_LAZY_MODULES = {"load_model": "models", "read_audio": "audio", "Stream": "stream", "Word": "text"}
+_LAZY_MODULES = {
+    "load_model": "models",
+    "read_audio": "audio",
+    "read_terms": "terms",
+    "Stream": "stream",
+    "Word": "text",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -65,11 +65,25 @@ def check_audio(path: Path) -> float | None:
 
 def read_audio(path: str | Path) -> Generator[Samples, None, None]:
     """Decode the first audio track in blocks, so that memory does not grow with the recording."""
-    resampler = Resampler()
     with _open_audio(Path(path)) as container:
-        for frame in container.decode(audio=0):
-            yield resampler.convert_frame(frame)
-        yield resampler.convert_frame(None)
+        yield from _blocks(container)
+
+
+def read_standard_input() -> Iterator[Samples]:
+    # By default FFmpeg would listen for seconds to be sure of the format.
+    settings = {"protocol_whitelist": "pipe", "probesize": "4096", "analyzeduration": "1", "ignore_length": "1"}
+    try:
+        with av.open("pipe:0", options=settings) as container:
+            yield from _blocks(container)
+    except (av.FFmpegError, IndexError) as error:
+        raise InputError("can't read standard input as audio; send a format with a header, such as WAV") from error
+
+
+def _blocks(container: av.container.InputContainer) -> Iterator[Samples]:
+    resampler = Resampler()
+    for frame in container.decode(audio=0):
+        yield resampler.convert_frame(frame)
+    yield resampler.convert_frame(None)
 
 
 def read_whole(path: str | Path) -> Samples:

@@ -19,6 +19,15 @@ def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())
 
 
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Says where an `InputError` arose."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {one_line(error)}") from None
+
+
 def explain(error: Exception) -> str:
     """What went wrong, and what to do where that is known."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -13,6 +13,12 @@ def add_segmentation_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--references", type=Path, help="one line of reference text for each segment")
 
 
+def add_context_flags(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--context", type=Path, help="a glossary, a text or a PDF whose terms go into the prompt")
+    either.add_argument("--contexts", type=Path, help="a list of such files, one for each recording")
+
+
 def add_comet_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--transcripts", type=Path, help="for COMET: one line of what was said for each segment")
     parser.add_argument("--comet", metavar="MODEL", help="add COMET with this checkpoint, such as Unbabel/XCOMET-XL")

@@ -26,6 +26,7 @@ class History:
     peaks: list[int] = field(default_factory=list)  # where each of those tokens attends most
     draft: list[int] = field(default_factory=list)  # withheld at the last step
     context: list[int] = field(default_factory=list)  # written text whose audio is gone
+    newest: int = 0  # how many samples came last
 
     @property
     def end(self) -> int:
@@ -43,6 +44,7 @@ class History:
         return time + int(self.voiced[time - self.start :].argmax())
 
     def hear(self, audio: Samples, voiced: NDArray[np.bool_]) -> None:
+        self.newest = len(audio)
         self.audio = np.concatenate([self.audio, audio])
         self.voiced = np.concatenate([self.voiced, voiced])
 

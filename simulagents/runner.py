@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
 from simulagents.evaluation.logs import own_fields
 from simulagents.evaluation.testsets import Recording
+from simulagents.live import STANDARD_INPUT, arriving_audio
 from simulagents.text import Word
 
 if TYPE_CHECKING:
@@ -14,9 +16,15 @@ if TYPE_CHECKING:
 
 
 def run_recording(
-    stream: "Stream", recording: Recording, watch: Callable[[list[Word], float], None] | None = None
+    stream: "Stream",
+    recording: Recording,
+    watch: Callable[[list[Word], float], None] | None = None,
+    stop: Event | None = None,
 ) -> dict[str, Any]:
-    """Returns the log line. `watch` gets the new words and the new seconds of audio as they come."""
+    """Returns the log line. `watch` gets the new words and the new seconds of audio as they come.
+
+    Once `stop` is set, the recording ends there.
+    """
     words: list[Word] = []
     elapsed: list[float] = []
     samples = 0
@@ -29,9 +37,12 @@ def run_recording(
         if watch:
             watch(new, seconds)
 
-    for block in read_audio(recording.path):
+    live = recording.path == STANDARD_INPUT
+    for block in arriving_audio() if live else read_audio(recording.path):
         samples += len(block)
-        record(stream.push(block), len(block) / SAMPLE_RATE)
+        record(stream.push(block, catch_up=live), len(block) / SAMPLE_RATE)
+        if stop and stop.is_set():
+            break
     record(stream.finish(), 0)
     return {
         "prediction": ("" if stream.by_character else " ").join(words),

@@ -8,8 +8,11 @@ import yaml
 
 from simulagents.errors import InputError
 from simulagents.evaluation.testsets import read_text
+from simulagents.options import Options
+from simulagents.terms import read_terms
 
 LARGEST_BYTES = 2**20
+_SIMULSTREAM_KEYS = ("type", "speech_chunk_size", "detokenizer_type", "latency_unit", "context", "contexts")
 
 
 class _Loader(yaml.SafeLoader):
@@ -43,3 +46,22 @@ def read_settings(path: Path) -> Any:
         return yaml.load(read_text(path), _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
+
+
+def processor_options(config: Any) -> Options:
+    """From the keys of a simulstream processor's config."""
+    if not isinstance(config, dict):
+        raise InputError("a processor's config must be keys with values")
+    values = {str(key): value for key, value in config.items() if key not in _SIMULSTREAM_KEYS}
+    if (seconds := config.get("speech_chunk_size")) is not None:
+        chunk_ms = round(seconds * 1000) if type(seconds) in (int, float) else None
+        if chunk_ms is None or values.setdefault("chunk_ms", chunk_ms) != chunk_ms:
+            raise InputError("speech_chunk_size must be in seconds, and agree with chunk_ms if that is given")
+    for key, value in values.items():  # simulstream reads YAML 1.1, in which these are a truth value and a string
+        if key.endswith("_lang") and value is False:
+            values[key] = "no"
+        elif key == "tta_lr" and isinstance(value, str) and re.fullmatch(r"\d+e-\d+", value):
+            values[key] = float(value)
+    if context := config.get("context"):
+        values["terms"] = read_terms(context)
+    return Options(**values)

@@ -16,7 +16,7 @@ from simulagents.languages import UNSPACED
 from simulagents.models.protocols import TimeAxis
 from simulagents.options import Options
 from simulagents.policies import POLICIES, Proposal
-from simulagents.text import Vocabulary, ends_sentence, is_punctuation
+from simulagents.text import Timed, Vocabulary, ends_sentence, is_punctuation
 
 # "open": the model has more to say. "ended": it has not. "again": it needs another step on the pruned window.
 Outcome = Literal["open", "ended", "again"]
@@ -57,11 +57,11 @@ class Step:
         self._horizon = history.start + cutoff_position(window.starts, len(history.audio), options)
         # Audio is about to leave the window unwritten, so the policy can wait no longer.
         self._crowded = history.end - max(history.peaks, default=history.start) > max_kept
-        # With z-scores, later tokens move the peaks of earlier ones, so the search can't stop at a withheld one.
         self._policy = POLICIES[str(options.policy)]
+        # With z-scores, later tokens move the peaks of earlier ones, so the search can't stop at a withheld one.
         self._stops_early = self._policy.stops_early and not (flush or self._crowded or options.z_score)
 
-    def run(self) -> tuple[str, Outcome]:
+    def run(self) -> tuple[Timed, Outcome]:
         """Updates the history, and returns the text to write."""
         history = self._history
         hypothesis = self._decode(self._search(), history.draft)
@@ -82,9 +82,9 @@ class Step:
             # Models put a full stop wherever the audio is cut off. Only a pause makes it believable.
             ended = history.end - reached - speech_left >= _SHORTEST_PAUSE
 
-        written = self._vocabulary.text(self._commit(hypothesis.tokens, peaks, count, ended or looped))
+        written = self._commit(hypothesis.tokens, peaks, count, last_word_is_whole=ended or looped)
         if not self._prefix and self._options.target_lang not in UNSPACED:
-            written = " " + written  # some models start their text without a space
+            written.insert(0, (" ", 0))  # some models start their text without a space
         stalled = stalled and not history.draft
         self._prune(peaks[len(history.tokens) :], afresh=stalled or looped)
         if looped:  # the same audio and context would give the same loop
@@ -98,7 +98,7 @@ class Step:
     def _search(self) -> Search:
         options = self._options
         to_the_end = self._flush or self._crowded
-        seconds = len(self._history.audio) / SAMPLE_RATE if to_the_end else options.chunk_ms / 1000
+        seconds = (len(self._history.audio) if to_the_end else self._history.newest) / SAMPLE_RATE
         budget = min(self._window.capacity - len(self._prefix), (options.max_new_tokens or 0) * math.ceil(seconds))
 
         def withholds(hypothesis: Hypothesis) -> bool:
@@ -145,7 +145,7 @@ class Step:
         )
         return self._policy.allows(proposal)
 
-    def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> list[int]:
+    def _commit(self, new: list[int], peaks: list[int], count: int, last_word_is_whole: bool) -> Timed:
         """Move the whole words among the first `count` new tokens into the history, and return them."""
         history, known = self._history, len(self._prefix)
         tokens = self._prefix + new
@@ -156,7 +156,10 @@ class Step:
         if first > known and self._vocabulary.text(new[:1]) in _DASHES:  # what follows is a word of its own
             first = known + 1
         history.tokens, history.peaks, history.draft = tokens[:end], peaks[:end], tokens[end:]
-        return tokens[first:end]
+        cuts = [first, *(border for border in borders if first < border <= end)]
+        return [
+            (self._vocabulary.text(tokens[start:stop]), peaks[start] / SAMPLES_PER_MS) for start, stop in pairwise(cuts)
+        ]
 
     def _prune(self, withheld_peaks: list[int], afresh: bool) -> None:
         history, options = self._history, self._options

@@ -19,7 +19,7 @@ from simulagents.models.protocols import Decoder, SpeechModel
 from simulagents.options import Options
 from simulagents.policies import POLICIES
 from simulagents.step import Step
-from simulagents.text import Word, split_words
+from simulagents.text import Timed, Word, split_words
 from simulagents.tta.utterances import Utterances
 from simulagents.voice import VoiceDetector
 
@@ -77,8 +77,11 @@ class Stream:
             "approximations": self.options.approximations,
         }
 
-    def push(self, samples: ArrayLike) -> list[Word]:
-        """Add float samples, mono at 16 kHz, of any length. Returns the words that they let us write."""
+    def push(self, samples: ArrayLike, catch_up: bool = False) -> list[Word]:
+        """Add float samples, mono at 16 kHz, of any length. Returns the words that they let us write.
+
+        With `catch_up`, all the chunks that are waiting become one, which is how a live stream that is behind recovers.
+        """
         array = np.asarray(samples)
         if self._finished:
             raise InputError("this stream is finished; make a new Stream for the next recording")
@@ -89,7 +92,8 @@ class Stream:
         self._unread = np.concatenate([self._unread, array], dtype=np.float32)
         words = []
         while len(self._unread) >= self._chunk:
-            chunk, self._unread = self._unread[: self._chunk], self._unread[self._chunk :]
+            size = self._chunk * (len(self._unread) // self._chunk if catch_up else 1)
+            chunk, self._unread = self._unread[:size], self._unread[size:]
             words += self._read(chunk, last=False)
         return words
 
@@ -111,8 +115,8 @@ class Stream:
         self.chunk_times.append((delay_ms, (time.perf_counter() - started) * 1000))
         return split_words(text, delay_ms, self.by_character)
 
-    def _write(self, chunk: Samples, last: bool) -> str:
-        text = ""
+    def _write(self, chunk: Samples, last: bool) -> Timed:
+        text: Timed = []
         while True:  # more than once only for a chunk that the window can't hold
             piece, chunk = np.split(chunk, [self._max_audio - len(self.history.audio)])
             if len(piece):
@@ -127,16 +131,16 @@ class Stream:
             if not len(chunk):
                 return text
 
-    def _decide(self, last: bool) -> str:
+    def _decide(self, last: bool) -> Timed:
         history = self.history
         skips, idles = bool(self.options.skip_silence), POLICIES[str(self.options.policy)].idles
         pause = _SHORT_PAUSE if idles and len(history.audio) >= _LONG_UTTERANCE else _PAUSE
         paused = (skips or idles) and history.end - history.speech_end >= pause
         idle = (skips and self._all_written) or (idles and not (last or paused or len(history.audio) > self._max_kept))
-        text = ""
+        text: Timed = []
         if len(history.audio) and not idle:
             if self.options.source_lang is None and self.model.detects_language and not self._detect_language(last):
-                return ""
+                return []
             with self._adapted_to_the_window():
                 for _ in range(_MOST_STEPS):
                     written, outcome = self._step(flush=last or paused).run()

@@ -26,19 +26,24 @@ class Word(str):
     """A written word, or a character of an unspaced language."""
 
     delay_ms: float  # how much audio had been read when it was written
+    spoken_ms: float  # where in the audio the model attended for it
     spaced: bool  # whether a space belongs before it
 
-    def __new__(cls, text: str, delay_ms: float = 0.0, spaced: bool = True) -> Self:
+    def __new__(cls, text: str, delay_ms: float = 0.0, spaced: bool = True, spoken_ms: float = 0.0) -> Self:
         word = super().__new__(cls, text)
-        word.delay_ms, word.spaced = delay_ms, spaced
+        word.delay_ms, word.spaced, word.spoken_ms = delay_ms, spaced, spoken_ms
         return word
 
 
-def split_words(text: str, delay_ms: float, by_character: bool) -> list[Word]:
+Timed = list[tuple[str, float]]  # pieces of text, each with when it was spoken in ms
+
+
+def split_words(pieces: Timed, delay_ms: float, by_character: bool) -> list[Word]:
     """The units that latency is counted in."""
+    times = [time for text, time in pieces for _ in text]
     # Not `regex`, whose white space differs from that of `str.split`, with which logs are read.
-    units = re.findall(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
-    return [Word(unit, delay_ms, spaced=bool(space) or not by_character) for space, unit in units]
+    units = re.finditer(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", "".join(text for text, _ in pieces))
+    return [Word(unit[2], delay_ms, bool(unit[1]) or not by_character, times[unit.start(2)]) for unit in units]
 
 
 def running_text(words: Iterable[Word]) -> str:

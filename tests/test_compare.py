@@ -271,7 +271,8 @@ def test_a_mistake_is_named_with_its_key_before_any_model_loads(talks, tmp_path,
 
 
 def test_yaml_is_read_as_people_mean_it(tmp_path):
-    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n  A: &a {tta: em-tok, tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
+    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n"
+    text += "  A: &a {tta: em-tok, tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
     (path := tmp_path / "config.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
     _, run = read_config(path).runs
     assert (run.system, run.options.source_lang, run.options.tta_lr, run.options.beams) == ("2024", "no", 0.001, 2)

@@ -54,7 +54,7 @@ def score(model, talks):
     recordings = read_recordings(read_source_list(talks / "source.txt"), None, segmentation)
 
     def bleu_and_latency(**changes):
-        lines = [run_recording(new_stream(model, TASK.replace(**changes), talk.spans), talk) for talk in recordings]
+        lines = [run_recording(new_stream(model, TASK.replace(**changes), talk), talk) for talk in recordings]
         scores = Scores([LoggedTalk.from_line(line) for line in lines], segmentation)
         return scores.quality("bleu"), scores.latency("long_yaal")
 

@@ -6,7 +6,6 @@ import sys
 
 import numpy as np
 import pytest
-from simulagents.evaluation.testsets import TO_THE_END
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from omnisteval import evaluate_instances, resegment
@@ -19,7 +18,7 @@ from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.diagnosis import diagnose
 from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log
 from simulagents.evaluation.scoring import Scores
-from simulagents.evaluation.testsets import Segment, read_segmentation
+from simulagents.evaluation.testsets import TO_THE_END, Segment, read_segmentation
 
 FIRST, SECOND = "Das ist ein Satz.", "Hier kommt noch einer."
 TALK = {"a.wav": [Segment(0, 4000, FIRST), Segment(4000, 4000, SECOND), Segment(8000, 4000, "")]}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import InputError, Options
-from simulagents.segmented import new_stream
+from simulagents.segmented import SegmentedStream
 from simulagents.text import running_text
 
 
@@ -262,6 +262,6 @@ def test_offline_runs_once_for_each_utterance_and_loses_nothing_of_a_long_one():
 def test_offline_with_segments_decodes_each_alone_even_where_they_overlap():
     model = ScriptedModel(spoken("a b c d e f g h"))
     with mock.patch("simulagents.stream.VoiceDetector", lambda: model.voiced):
-        stream = new_stream(model, Options(policy="offline"), [(1200, 2000), (0, 1400), (2800, 9000)])
+        stream = SegmentedStream(model, Options(policy="offline"), [(1200, 2000), (0, 1400), (2800, 9000)])
     words = stream.push(clock(3.3)) + stream.finish()
     assert list(zip(words, delays(words), strict=True)) == [*((word, 2000) for word in "abcdde"), ("h", 3300)]

@@ -6,7 +6,6 @@ writes one test set for each noise, such as noisy/gaussian. The SNR is that of t
 """
 
 import argparse
-import json
 import zlib
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import numpy as np
 from simulagents.audio import Samples, read_whole, write_wav
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.corpora import Corpus, TestSet
+from simulagents.evaluation.testsets import TO_THE_END, write_segmentation
 
 
 def mix(speech: Samples, noise: Samples | None, snr: float, rng: np.random.Generator) -> Samples:
@@ -30,18 +30,14 @@ def mix(speech: Samples, noise: Samples | None, snr: float, rng: np.random.Gener
 
 def write_noisy(test_set: TestSet, noise: Samples | None, snr: float, seed: list[int], folder: Path) -> None:
     (folder / "audio").mkdir(parents=True)
-    names, segments, references = [], [], []
+    talks = {}
     for index, recording in enumerate(test_set.recordings):
-        names.append(name := f"audio/{index:05}-{recording.path.stem}.wav")
+        talks[name := f"audio/{index:05}-{recording.path.stem}.wav"] = test_set.segments_of(recording)
         write_wav(folder / name, mix(read_whole(recording.path), noise, snr, np.random.default_rng([*seed, index])))
-        for segment in test_set.segments_of(recording):
-            segments.append({"wav": name, "offset": segment.offset_ms / 1000, "duration": segment.duration_ms / 1000})
-            references.append(segment.reference)
-    files = {"source.txt": names, "target.txt": [recording.reference for recording in test_set.recordings]}
-    if len(segments) > len(names):
-        files |= {"references.txt": references, "segments.yaml": [f"- {json.dumps(entry)}" for entry in segments]}
-    for name, lines in files.items():
-        (folder / name).write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for name, lines in [("source.txt", talks), ("target.txt", [talk.reference for talk in test_set.recordings])]:
+        (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    if all(segments[0].duration_ms != TO_THE_END for segments in talks.values()):
+        write_segmentation(talks, folder)
 
 
 def main() -> None:

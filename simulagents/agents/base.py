@@ -14,7 +14,7 @@ from simulagents.agents import loader, scorers
 from simulagents.agents.states import StreamStates
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.logs import own_fields
-from simulagents.flags import fail_in_one_line
+from simulagents.flags import add_context_flags, fail_in_one_line
 from simulagents.options import Options
 from simulagents.text import running_text
 
@@ -42,6 +42,7 @@ class StreamingAgent(SpeechToTextAgent):
         fail_in_one_line(parser)
         Options.add_flags(parser)
         scorers.add_flags(parser)
+        add_context_flags(parser)
         chunk_ms = parser.get_default("chunk_ms")
         parser.set_defaults(chunk_ms=None, source_segment_size=None)
         given, _ = parser.parse_known_args()
@@ -58,17 +59,18 @@ class StreamingAgent(SpeechToTextAgent):
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
         """SimulEval calls this after checking the flags and before emptying an old log: the time to fail."""
         with exit_on_input_error():
+            terms = None
             if getattr(self.args, "dataloader", None) == loader.NAME and not self.args.standalone:
-                loader.read_test_set(self.args)
+                terms = next((talk.terms for talk in loader.read_test_set(self.args) if talk.terms), None)
             self.options = self.options.replace(device=str(device))
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
-            self.model.prepare(self.options)
+            self.model.prepare(self.options.with_defaults(terms=terms))
 
     def build_states(self) -> StreamStates:
-        def stream(spans: Any) -> "Stream":
+        def stream(recording: Any) -> "Stream":
             from simulagents.segmented import new_stream
 
-            return new_stream(self.model, self.options, spans)
+            return new_stream(self.model, self.options, recording)
 
         return StreamStates(stream)
 

@@ -15,6 +15,7 @@ from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, SpeechToTextInstanc
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.testsets import Recording, read_recordings, read_segmentation, read_source_list
+from simulagents.terms import with_terms
 
 NAME = "simulagents"
 
@@ -79,7 +80,7 @@ class RecordingInstance(SpeechToTextInstance):
         with exit_on_input_error():
             # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
             segment = super().send_source(max(segment_size - 1e-6, 1))
-        segment.config = {"spans": self.dataloader.recordings[self.index].spans}
+        segment.config = {"recording": self.dataloader.recordings[self.index]}
         return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
@@ -101,7 +102,8 @@ def read_test_set(args: Namespace) -> list[Recording]:
     talks = read_segmentation(args.segments, args.references)
     if talks is None and args.target is None and not args.no_scoring:
         raise InputError("give --target, or --segments and --references, or --no-scoring")
-    return read_recordings(read_source_list(Path(args.source)), args.target and Path(args.target), talks)
+    recordings = read_recordings(read_source_list(Path(args.source)), args.target and Path(args.target), talks)
+    return with_terms(recordings, args.context, args.contexts)
 
 
 @register_dataloader(NAME)

@@ -23,7 +23,7 @@ class StreamStates(AgentStates):
     def reset(self) -> None:
         super().reset()
         self._stream: Stream | None = None
-        self._spans = None  # the reference segments, if the loader has them
+        self._recording = None  # our loader says which it is
         self._resampler = Resampler()
         self._unread: list[Samples] = []
 
@@ -31,7 +31,7 @@ class StreamStates(AgentStates):
     def stream(self) -> "Stream":
         # Made on first use, since SimulEval resets an agent before it says which device to use.
         if self._stream is None:
-            self._stream = self._new_stream(self._spans)
+            self._stream = self._new_stream(self._recording)
         return self._stream
 
     @property
@@ -40,7 +40,7 @@ class StreamStates(AgentStates):
 
     def update_source(self, segment: Segment) -> None:
         self.source_finished = segment.finished
-        self._spans = segment.config.get("spans")
+        self._recording = segment.config.get("recording")
         if not segment.is_empty:
             self.source_sample_rate = segment.sample_rate
             self._unread.append(self._resampler.convert(segment.content, segment.sample_rate))

@@ -6,7 +6,7 @@ from argparse import ArgumentParser
 from collections.abc import Sequence
 
 import simulagents
-from simulagents.cli import check, compare, demo, install_comet, run, score
+from simulagents.cli import check, compare, convert, demo, install_comet, run, score, submit
 from simulagents.errors import exit_on_input_error
 from simulagents.flags import fail_in_one_line
 
@@ -15,6 +15,8 @@ _COMMANDS = {
     "run": run,
     "score": score,
     "compare": compare,
+    "submit": submit,
+    "convert": convert,
     "check": check,
     "install-comet": install_comet,
 }

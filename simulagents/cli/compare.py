@@ -4,9 +4,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from simulagents.errors import InputError
+from simulagents.errors import InputError, at_key
 from simulagents.evaluation import comet
-from simulagents.sweeps.config import at_key, read_config
+from simulagents.sweeps.config import read_config
 
 
 def gpu_list(text: str) -> list[int]:
@@ -32,12 +32,12 @@ def execute(args: Namespace) -> None:
     test_sets = {}
     for name, spec in config.test_sets.items():
         with at_key(f"{args.config}: test_sets.{name}"):
-            test_sets[name] = spec.corpus.read().first(spec.limit)
+            test_sets[name] = spec.read()
             if config.comet and spec.corpus.source_lang != spec.corpus.target_lang:
                 comet.require_transcripts(test_sets[name].segmentation.values())
 
     from simulagents.report import write_report
-    from simulagents.sweeps.results import collect
+    from simulagents.sweeps.results import collect, write_index
     from simulagents.sweeps.sweep import Sweep
 
     with at_key(str(args.config)):
@@ -55,6 +55,7 @@ def execute(args: Namespace) -> None:
         sweep.work(runs)
 
     results, failures = collect(sweep)
+    write_index(sweep, results)
     print(write_report(args.output, args.config.stem, results, failures))
     for run, reason in failures:
         print(f"simulagents: {run}: {reason}", file=sys.stderr)

@@ -2,7 +2,8 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,31 @@ import simulagents
 from simulagents.cli.score import table
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import LoggedTalk, append_line, finished_lines, read_log
-from simulagents.evaluation.testsets import Recording, read_recordings, read_segmentation, read_source_list
-from simulagents.flags import add_segmentation_flags
+from simulagents.evaluation.testsets import (
+    Recording,
+    Segmentation,
+    read_recordings,
+    read_segmentation,
+    read_source_list,
+)
+from simulagents.flags import add_context_flags, add_segmentation_flags
+from simulagents.live import STANDARD_INPUT, stop_on_ctrl_c
 from simulagents.options import Options
 from simulagents.runner import run_recording
-from simulagents.text import Word, running_text
+from simulagents.settings import processor_options, read_settings
+from simulagents.terms import with_terms
+from simulagents.text import Word
+from simulagents.writers import WRITERS
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", type=Path, help="audio or video files")
+    parser.add_argument("files", nargs="*", type=Path, help="audio or video files, or - for a pipe")
     parser.add_argument("--source", type=Path, help="a list of such files, one on each line")
     parser.add_argument("--target", type=Path, help="one line of reference text for each file")
     add_segmentation_flags(parser)
+    add_context_flags(parser)
+    parser.add_argument("--config", type=Path, help="take the options from a simulstream processor's YAML")
+    parser.add_argument("--format", choices=WRITERS, help="of the words on stdout (default: text)")
     parser.add_argument("--output", type=Path, help="folder for instances.log")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on after the recordings in an existing log")
@@ -31,12 +45,31 @@ def add_flags(parser: ArgumentParser) -> None:
     Options.add_flags(parser)
 
 
-def execute(args: Namespace) -> None:
+def _options(args: Namespace) -> Options:
     options = Options.from_flags(args)
+    if args.config is None:
+        return options
+    if options != Options(device=options.device):
+        raise InputError("--config holds the options; beside it, give only --device")
+    return processor_options(read_settings(args.config)).replace(device=options.device)
+
+
+def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Recording]:
     if bool(args.files) == bool(args.source):
         raise InputError("give either files or --source")
+    if args.files == [STANDARD_INPUT] and not (segmentation or args.target):
+        recordings = [Recording(STANDARD_INPUT, None)]
+    else:
+        recordings = read_recordings(args.files or read_source_list(args.source), args.target, segmentation)
+    if args.format in ("srt", "vtt") and len(recordings) > 1:
+        raise InputError(f"{args.format} holds one recording, and there are {len(recordings)}")
+    return with_terms(recordings, args.context, args.contexts)
+
+
+def execute(args: Namespace) -> None:
+    options = _options(args)
     segmentation = read_segmentation(args.segments, args.references)
-    recordings = read_recordings(args.files or read_source_list(args.source), args.target, segmentation)
+    recordings = _recordings(args, segmentation)
     log = args.output / "instances.log" if args.output else None
     talks = read_log(log) if log and args.resume and finished_lines(log) else []
     if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
@@ -47,27 +80,33 @@ def execute(args: Namespace) -> None:
     from simulagents.segmented import new_stream
 
     model = simulagents.load_model(options=options)
-    _check_resumable(talks, recordings, new_stream(model, options, recordings[0].spans).settings["options"])
+    settings = [new_stream(model, options, recording).settings["options"] for recording in recordings[: len(talks) + 1]]
+    _check_resumable(talks, recordings, settings)
     if log and args.overwrite:
         log.unlink(missing_ok=True)
-    with _Display(recordings[len(talks) :], show_words=bool(args.files) or log is None) as display:
+    shown = args.format or ("text" if args.files or log is None else None)
+    with _Display(recordings[len(talks) :], shown) as display, stop_on_ctrl_c() as stop:
         for index, recording in list(enumerate(recordings))[len(talks) :]:
-            line = run_recording(new_stream(model, options, recording.spans), recording, display.advance)
-            if log:
+            with display.showing(recording):
+                line = run_recording(new_stream(model, options, recording), recording, display.advance, stop)
+            if log and (recording.path == STANDARD_INPUT or not stop.is_set()):  # half a file is not a result
                 append_line(log, {"index": index, **line})
-            display.end_line()
+            if stop.is_set():
+                raise KeyboardInterrupt
             talks.append(LoggedTalk.from_line(line))
     if segmentation or args.target:
         from simulagents.evaluation.scoring import Scores
 
-        print(table(Scores(talks, segmentation).summary()))
+        print(table(Scores(talks, segmentation).summary()), file=sys.stdout if shown in (None, "text") else sys.stderr)
 
 
-def _check_resumable(done: Sequence[LoggedTalk], recordings: Sequence[Recording], options: dict[str, Any]) -> None:
+def _check_resumable(
+    done: Sequence[LoggedTalk], recordings: Sequence[Recording], settings: list[dict[str, Any]]
+) -> None:
     names = [recording.path.name for recording in recordings]
     if [Path(talk.source).name for talk in done] != names[: len(done)]:
         raise InputError("can't resume: the log holds other recordings than the first ones of this list")
-    for talk in done:
+    for talk, options in zip(done, settings, strict=False):
         logged = talk.settings["options"] if talk.settings else {}
         # Options that are still None here follow the language that is detected in each recording.
         if changed := [name for name, value in options.items() if value not in (None, logged.get(name))]:
@@ -78,23 +117,24 @@ def _check_resumable(done: Sequence[LoggedTalk], recordings: Sequence[Recording]
 class _Display(tqdm):
     """Words on stdout, and a progress bar on a terminal that is not already showing them."""
 
-    def __init__(self, recordings: Sequence[Recording], show_words: bool) -> None:
-        self._show_words, self._line_is_empty = show_words, True
+    def __init__(self, recordings: Sequence[Recording], shown: str | None) -> None:
+        self._shown = shown
         super().__init__(
             total=sum(recording.seconds or 0 for recording in recordings) or None,
             unit="s",
             unit_scale=True,
-            disable=True if show_words and sys.stdout.isatty() else None,
+            disable=True if shown and sys.stdout.isatty() else None,
         )
+
+    @contextmanager
+    def showing(self, recording: Recording) -> Iterator[None]:
+        self._writer, self._heard_ms = WRITERS[self._shown](str(recording.path)) if self._shown else None, 0.0
+        yield
+        if self._writer:
+            self._writer.close()
 
     def advance(self, words: list[Word], seconds: float) -> None:
         self.update(min(seconds, self.total - self.n) if self.total else seconds)
-        if self._show_words and words:
-            text = running_text(words)
-            print(text.lstrip() if self._line_is_empty else text, end="", flush=True)
-            self._line_is_empty = False
-
-    def end_line(self) -> None:
-        if self._show_words:
-            print(flush=True)
-        self._line_is_empty = True
+        self._heard_ms += 1000 * seconds
+        if self._writer:
+            self._writer.write(words, self._heard_ms)

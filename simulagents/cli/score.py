@@ -27,7 +27,7 @@ def add_flags(parser: ArgumentParser) -> None:
 def execute(args: Namespace) -> None:
     from simulagents.evaluation.scoring import Scores
 
-    talks = read_log(args.log / "instances.log" if args.log.is_dir() else args.log)
+    talks = read_log(args.log)
     segmentation = read_segmentation(args.segments, args.references, args.transcripts)
     scores = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer)
     if args.comet:

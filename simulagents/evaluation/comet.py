@@ -54,9 +54,7 @@ def require_environment() -> None:
 
 def require_transcripts(talks: Iterable[Sequence[Segment]]) -> None:
     if not any(segment.transcript for segments in talks for segment in segments):
-        raise InputError(
-            "COMET needs what was said in each segment; give --segments and --transcripts, or put transcripts.txt in the set"
-        )
+        raise InputError("COMET needs what was said: --segments with --transcripts, or a test set with transcripts.txt")
 
 
 def add_to(all_scores: Sequence["Scores"], model: str, cache: Path | None = None) -> None:

@@ -3,9 +3,11 @@
 import json
 import os
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
@@ -76,8 +78,8 @@ def aware_delays(delays: Sequence[float], chunk_times: Sequence[tuple[float, flo
 
 
 def read_log(path: Path) -> list[LoggedTalk]:
-    """In SimulEval's format or in simulstream's."""
-    lines = {}
+    """In SimulEval's format or in simulstream's. A folder stands for its instances.log."""
+    path, lines = path / "instances.log" if path.is_dir() else path, {}
     for number, text in enumerate(read_text(path).split("\n"), 1):
         if text.strip():
             with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
@@ -100,6 +102,39 @@ def _naming(place: str, kind: str) -> Iterator[None]:
         raise InputError(f"{place} has no {error} field") from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{place} is not {kind}: {error}") from None
+
+
+def simuleval_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
+    for index, talk in enumerate(talks):
+        arrivals, costs = zip(*talk.chunk_times or [(0.0, 0.0)], strict=True)
+        spent = [0.0, *accumulate(costs)]
+        yield {
+            "index": index,
+            "prediction": talk.prediction,
+            "delays": talk.delays,
+            "elapsed": [delay + spent[bisect_right(arrivals, delay + 1)] for delay in talk.delays],
+            "prediction_length": len(talk.delays),
+            "reference": talk.reference,
+            "source": [talk.source],
+            "source_length": talk.source_length,
+            "compute_ms": talk.compute_ms,
+            "chunk_times": talk.chunk_times,
+            "simulagents": talk.settings,
+        }
+
+
+def simulstream_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
+    """Its tokens are our words, so its scorers need `detokenizer_type: simuleval`."""
+    for index, talk in enumerate(talks):
+        yield {"id": index, "metadata": {"wav_name": talk.source}}
+        words, costs = defaultdict(list), defaultdict[float, float](float)
+        for word, delay in zip(talk.units(len(talk.prediction.split()) != len(talk.delays)), talk.delays, strict=True):
+            words[delay].append(word)
+        for arrival, compute in talk.chunk_times or []:
+            costs[arrival] += compute
+        for time in sorted({*words, *costs, talk.source_length or 0}):
+            times = {"total_audio_processed": time / 1000, "computation_time": costs[time] / 1000}
+            yield {"id": index, **times, "generated_tokens": words[time], "deleted_tokens": []}
 
 
 def append_line(path: Path, line: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ def recordings_of(lines: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _recording(name: str, chunks: list[dict[str, Any]]) -> dict[str, Any]:
-    times = [(1000 * chunk["total_audio_processed"], 1000 * chunk["computation_time"]) for chunk in chunks]
+    times = [(round(1000 * chunk["total_audio_processed"], 4), 1000 * chunk["computation_time"]) for chunk in chunks]
     everything = "".join(token for chunk in chunks for token in chunk["generated_tokens"])
     byte_level = "Ġ" in everything
     by_character = is_mostly_unspaced(

@@ -37,6 +37,7 @@ class Recording:
     seconds: float | None  # by its header
     reference: str = ""
     spans: Sequence[tuple[float, float]] | None = None  # the start and end of each reference segment, in ms
+    terms: str | None = None  # from its context
 
     @cached_property
     def fingerprint(self) -> str:
@@ -136,6 +137,17 @@ def read_segments(path: Path) -> list[tuple[str, Segment]]:
             raise InputError(f"{where} has a decimal comma; write 1.5, not 1,5")
         segments.append((entry["wav"], Segment(_ms(entry, "offset", where), _ms(entry, "duration", where))))
     return segments
+
+
+def write_segmentation(talks: Segmentation, folder: Path) -> None:
+    """As segments.yaml and references.txt."""
+    parts = [(name, part) for name, segments in talks.items() for part in segments]
+    entries = [
+        {"wav": name, "offset": part.offset_ms / 1000, "duration": part.duration_ms / 1000} for name, part in parts
+    ]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "segments.yaml").write_text(yaml.safe_dump(entries, default_flow_style=None, sort_keys=False, width=1000))
+    (folder / "references.txt").write_text("".join(f"{part.reference}\n" for _, part in parts), encoding="utf-8")
 
 
 def _ms(entry: dict[str, Any], key: str, where: str) -> float:

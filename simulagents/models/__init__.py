@@ -1,8 +1,11 @@
 """Finds the family that a checkpoint belongs to, and loads it."""
 
 import importlib
+import importlib.util
+from importlib.metadata import version
 from pathlib import Path
 
+from packaging.version import Version
 from transformers import PreTrainedConfig
 
 from simulagents.errors import InputError
@@ -23,6 +26,8 @@ FAMILIES = {
     "qwen3_asr": "qwen3_asr.Qwen3Asr",
     "voxtral": "voxtral.Voxtral",
 }
+_FAIRSEQ2 = "fairseq2:"
+_LEAST_VERSIONS = {"transformers": "5.27", "torch": "2.13"}
 # Checkpoints whose main branch works only with the code in their repository, which we never run.
 _NATIVE_REVISIONS = {"microsoft/Phi-4-multimodal-instruct": "refs/pr/70"}
 
@@ -42,6 +47,14 @@ def load_model(name: str | Path | None = None, options: Options | None = None) -
 
 def read_model(name: str) -> Checkpoint:
     """Everything but the weights."""
+    if name.startswith(_FAIRSEQ2):
+        return _fairseq2_model(name)
+    # The requirements admit the older versions that fairseq2 pins.
+    for package, least in _LEAST_VERSIONS.items():
+        if Version(version(package)) < Version(least):
+            raise InputError(
+                f"{name} needs {package} {least} or later, not {version(package)}; run: pip install -U {package}"
+            )
     if name.startswith((".", "/")) and not Path(name).is_dir():
         raise InputError(f"no such model folder: {name}")
     path, _, asked = (name, "", "") if Path(name).is_dir() else name.partition("@")
@@ -56,3 +69,11 @@ def read_model(name: str) -> Checkpoint:
             raise InputError(f"{name} is a {family} model; supported: {', '.join(FAMILIES)}")
         module, class_name = FAMILIES[family].split(".")
         return getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(name, path, revision)
+
+
+def _fairseq2_model(name: str) -> Checkpoint:
+    if not importlib.util.find_spec("fairseq2"):
+        raise InputError(f"{name} needs the fairseq2 extra, in an environment of its own")
+    from simulagents.models.fairseq2_s2t import Fairseq2S2t
+
+    return Fairseq2S2t(name, name.removeprefix(_FAIRSEQ2), None)

@@ -27,6 +27,7 @@ from simulagents.models.packing import pack_linears
 from simulagents.models.protocols import Decoder
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options, parse_indices
+from simulagents.terms import fit_terms
 from simulagents.text import Vocabulary
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
@@ -37,6 +38,7 @@ _COMMON_DEFAULTS = {
     "z_score": False,
     "sentence_wait_ms": 0,
     "beams": 1,
+    "terms_tokens": 256,
     "max_new_tokens": 32,
     "repetition_penalty": 1.0,
     "no_repeat_ngram": 0,
@@ -52,19 +54,16 @@ class Checkpoint(ABC):
     defaults: ClassVar[dict[str, Any]]
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 0, "words": 10, "chars": 20}
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "fp32"}
-    unused_options: ClassVar[Collection[str]] = ("padding_stride", "context_tokens", "prompt")
+    unused_options: ClassVar[Collection[str]] = ("padding_stride", "context_tokens", "prompt", "terms")
     detects_language = False
     adapts: ClassVar[bool] = False
     spreads_over_gpus: ClassVar[bool] = False
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
         self.name, self._path, self._asked_revision = name, path, revision
-        self.config = self.read(self.network_class.config_class)
-        self.revision = None if Path(name).is_dir() else self.file("config.json").parent.name
-        self.tokenizer = self.read_tokenizer()
-        self.ids: dict[str, int] = self.tokenizer.get_vocab()
         self._networks: dict[tuple[str, str | None], tuple[Network, torch.Tensor]] = {}
         self._lock = threading.Lock()
+        self.read_files()
 
     # What a family has to say.
 
@@ -91,6 +90,9 @@ class Checkpoint(ABC):
         self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None
     ) -> Decoder: ...
 
+    def output_layer(self, network: Network) -> torch.nn.Module:
+        return network.get_output_embeddings()
+
     def task_defaults(self, options: Options) -> dict[str, Any]:
         return self.defaults
 
@@ -98,6 +100,13 @@ class Checkpoint(ABC):
         raise InputError(f"{self.name} can't detect the language; give source_lang")
 
     # Files.
+
+    def read_files(self) -> None:
+        """All that it takes to check a task."""
+        self.config = self.read(self.network_class.config_class)
+        self.revision = None if Path(self._path).is_dir() else self.file("config.json").parent.name
+        self.tokenizer = self.read_tokenizer()
+        self.ids: dict[str, int] = self.tokenizer.get_vocab()
 
     def read(self, kind: Any, **settings: Any) -> Any:
         return kind.from_pretrained(self._path, revision=self._asked_revision, **settings)
@@ -118,6 +127,11 @@ class Checkpoint(ABC):
             raise InputError(f"the tokenizer of {self.name} lacks {text}; save the processor beside the weights")
         return self.ids[text]
 
+    def encode(self, text: str) -> list[int]:
+        """A tag in a user's text stays text."""
+        with self._lock:  # that setting changes the tokenizer for the length of the call
+            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.tokenizer, self.config.get_text_config(decoder=True).vocab_size, self.end_tokens())
@@ -127,8 +141,11 @@ class Checkpoint(ABC):
         return self.read(self.extractor_class)
 
     def extract(self, audio: Samples, **settings: Any) -> dict[str, torch.Tensor]:
-        audio = np.pad(audio, (0, max(_SHORTEST_INPUT - len(audio), 0)))
-        return dict(self.extractor(audio, sampling_rate=SAMPLE_RATE, return_tensors="pt", **settings))
+        return dict(self.extractor(self.long_enough(audio), sampling_rate=SAMPLE_RATE, return_tensors="pt", **settings))
+
+    @staticmethod
+    def long_enough(audio: Samples) -> Samples:
+        return np.pad(audio, (0, max(_SHORTEST_INPUT - len(audio), 0)))
 
     # Options.
 
@@ -137,6 +154,14 @@ class Checkpoint(ABC):
             options = self.resolve(options)
             self.network(options)
         return options
+
+    def preload(self, options: Options) -> None:
+        """Load the weights while the languages may still be unknown."""
+        if options.source_lang and options.target_lang:
+            self.prepare(options)
+        else:
+            with naming_the_model(self.name):
+                self.network(choose_hardware(options, self.precisions))
 
     def resolve(self, options: Options) -> Options:
         """`prepare` without loading the weights."""
@@ -159,8 +184,13 @@ class Checkpoint(ABC):
         if options.target_lang in UNPUNCTUATED or (options.target_lang in UNSPACED and by_words):
             defaults["text_history"] = "chars"
         if options.source_lang is None and self.detects_language:  # the rest depends on the language
-            defaults = {name: defaults[name] for name in ("max_audio_ms", "padding_stride") if name in defaults}
+            defaults = {
+                name: defaults[name] for name in ("max_audio_ms", "padding_stride", "terms_tokens") if name in defaults
+            }
         options = options.with_defaults(**defaults)
+        if options.terms:
+            fitting = fit_terms(options.terms, options.terms_tokens or 0, lambda text: len(self.encode(text)))
+            options = options.replace(terms=fitting)
         self.chosen_heads(options)
         return options.with_defaults(history_length=self.history_lengths.get(str(options.text_history)))
 
@@ -222,7 +252,7 @@ class Checkpoint(ABC):
                 network = self.load(options)
                 if options.device != "cpu":  # it plans anew for each length of the keys, which changes at every token
                     torch.backends.cuda.enable_cudnn_sdp(False)
-                self._networks[key] = network, banned.to(network.device)
+                self._networks[key] = network, banned.to(next(network.parameters()).device)
                 pack_linears(network)
         return self._networks[key]
 
@@ -231,7 +261,7 @@ class Checkpoint(ABC):
         network, banned = self._network_and_bans(options)
         modules = self.attention_modules(network)
         heads = {modules[layer]: chosen for layer, chosen in self.chosen_heads(options).items()}
-        return window, heads, network.get_output_embeddings(), banned
+        return window, heads, self.output_layer(network), banned
 
 
 def on_device(inputs: dict[str, torch.Tensor], network: Network) -> dict[str, torch.Tensor]:

@@ -21,8 +21,9 @@ def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:
     if device not in available:
         raise InputError(f"device {device!r} is not available; this machine has {', '.join(available)}")
     # Small gradients vanish in fp16.
-    fp32 = options.exact or (not cpu_has_bf16() if device == "cpu" else bool(options.tta))
-    return options.replace(device=device).with_defaults(precision="fp32" if fp32 else precisions[device.split(":")[0]])
+    precision = "fp32" if options.exact or (options.tta and device != "cpu") else precisions[device.split(":")[0]]
+    emulated = device == "cpu" and precision == "bf16" and not cpu_has_bf16()
+    return options.replace(device=device).with_defaults(precision="fp32" if emulated else precision)
 
 
 def device_map(device: str, spread: bool) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Qwen3Asr(Qwen3Audio):
         "<|im_start|>user\n<|audio_start|>{audio}<|audio_end|><|im_end|>\n"
         "<|im_start|>assistant\nlanguage {target}<asr_text>"
     )
-    transcription = translation = ""
+    transcription = translation = terms_lead = ""
 
     def check_task(self, source: str | None, target: str | None) -> None:
         if hasattr(self.config, "thinker_config"):

@@ -37,6 +37,7 @@ class SpeechLlm(Checkpoint):
     template: ClassVar[str]
     transcription: ClassVar[str]  # the default instructions
     translation: ClassVar[str]
+    terms_lead: ClassVar[str] = "These names and terms may be spoken: "
     samples_per_token: ClassVar[float]
 
     @abstractmethod
@@ -96,7 +97,8 @@ class SpeechLlm(Checkpoint):
         return options
 
     def instruction(self, options: Options) -> str:
-        return _name_languages(options.prompt or "", options)
+        text = _name_languages(options.prompt or "", options)
+        return f"{text} {self.terms_lead}{options.terms}".strip() if options.terms else text
 
     def _text_around_audio(self, options: Options) -> tuple[list[int], list[int]]:
         def encoded(template: str) -> list[int]:
@@ -106,9 +108,7 @@ class SpeechLlm(Checkpoint):
                     tokens.append(self.token(part))
                     continue
                 text = _name_languages(part, options).replace("{instruction}", self.instruction(options))
-                with self._lock:  # this setting changes the tokenizer for the length of the call
-                    # A tag in the user's instruction stays text.
-                    tokens += self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+                tokens += self.encode(text)
             return tokens
 
         before, after = self.task_template(options).split("{audio}")

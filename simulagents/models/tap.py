@@ -59,6 +59,18 @@ class AttentionTap:
         return total.cpu() / sum(map(len, self._heads.values()))
 
 
+def record(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> None:
+    """Show the active tap, if any, one call of attention. The tensors are (beams, heads, positions, width)."""
+    if (tap := _active.get()) is not None:
+        tap.record(module, query, key, mask, scale or query.shape[3] ** -0.5)
+
+
 def _tapped_attention(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -68,8 +80,7 @@ def _tapped_attention(
     scaling: float | None = None,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    if (tap := _active.get()) is not None:
-        tap.record(module, query, key, attention_mask, scaling or query.shape[3] ** -0.5)
+    record(module, query, key, attention_mask, scaling)
     if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
         return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
     # Beams that see the same keys become the queries of one, so that the keys are read once.

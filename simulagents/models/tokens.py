@@ -22,13 +22,13 @@ def vocabulary_of(tokenizer: Any, size: int, end_tokens: Collection[int]) -> Voc
         if token >= size:
             continue
         if token in added:
-            pieces[token] = b"" if added[token].special or _TAG.fullmatch(string) else _sentence_piece(string)
+            pieces[token] = b"" if added[token].special or _TAG.fullmatch(string) else sentence_piece(string)
         else:
-            pieces[token] = byte_level_bytes(string) if byte_level else _sentence_piece(string)
+            pieces[token] = byte_level_bytes(string) if byte_level else sentence_piece(string)
     return Vocabulary(pieces, frozenset(end_tokens))
 
 
-def _sentence_piece(string: str) -> bytes:
+def sentence_piece(string: str) -> bytes:
     if byte := _BYTE.fullmatch(string):
         return bytes.fromhex(byte[1])
     return b"" if _TAG.fullmatch(string) else string.replace("▁", " ").encode()

@@ -37,6 +37,11 @@ class Voxtral(SpeechLlm):
     def end_tokens(self) -> Collection[int]:
         return [self.token("</s>")]
 
+    def task_defaults(self, options: Options) -> dict[str, Any]:
+        defaults = super().task_defaults(options)
+        # Its tag for transcription takes no other text.
+        return defaults | {"prompt": "Transcribe this audio."} if options.terms and not defaults["prompt"] else defaults
+
     def task_template(self, options: Options) -> str:
         return self.template if options.prompt else f"{self.template}lang:{options.target_lang}[TRANSCRIBE]"
 

@@ -31,6 +31,7 @@ class Whisper(Checkpoint):
     defaults: ClassVar[dict[str, Any]] = {
         "cutoff_ms": 460,
         "context_tokens": 0,
+        "terms_tokens": 64,
         "padding_stride": 8,
         "layers": None,  # the checkpoint's alignment heads
         "heads": None,
@@ -81,8 +82,11 @@ class Whisper(Checkpoint):
         if (options.max_audio_ms or 0) > self._window_ms:
             raise InputError(f"max_audio_ms can't exceed Whisper's window of {self._window_ms}")
         half = self.config.max_target_positions // 2 - 1
-        if (options.context_tokens or 0) > half or options.max_history_tokens > half - 32:
-            raise InputError(f"Whisper has room for {half} context_tokens and {half - 32} max_history_tokens")
+        earlier = (options.context_tokens or 0) + (options.terms_tokens or 0 if options.terms else 0)
+        if earlier > half or options.max_history_tokens > half - 32:
+            raise InputError(
+                f"Whisper takes {half} context_tokens plus terms_tokens, and {half - 32} max_history_tokens"
+            )
         return options
 
     def check_task(self, source: str | None, target: str | None) -> None:
@@ -121,7 +125,8 @@ class Whisper(Checkpoint):
         return {layer: list(range(heads)) for layer in range(layers // 2, layers)}
 
     def _prompt(self, context: Sequence[int], options: Options) -> list[int]:
-        prompt = [self.token("<|startofprev|>"), *context, self._start] if context else [self._start]
+        earlier = [*self.encode(f" {options.terms}."), *context] if options.terms else context
+        prompt = [self.token("<|startofprev|>"), *earlier, self._start] if earlier else [self._start]
         if self._multilingual:
             task = "transcribe" if options.source_lang == options.target_lang else "translate"
             prompt += [self._language_tokens[str(options.source_lang)], self.token(f"<|{task}|>")]

@@ -5,18 +5,18 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import simulagents
-from simulagents.errors import InputError, one_line, unknown_name
-from simulagents.evaluation.corpora import Corpus
+from simulagents.errors import InputError, at_key, unknown_name
+from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.languages import language_code
 from simulagents.options import Options
 from simulagents.policies import POLICIES, align_att
 from simulagents.settings import read_settings
+from simulagents.terms import with_terms
 
 MOST_RUNS = 10_000
 _OPTION_NAMES = [option.name for option in dataclasses.fields(Options)]
@@ -28,6 +28,11 @@ _BUNDLED_SAMPLE = "sample:"
 class TestSetSpec:
     corpus: Corpus
     limit: int | None
+    contexts: Path | None
+
+    def read(self) -> TestSet:
+        whole = self.corpus.read()
+        return TestSet(with_terms(whole.recordings, None, self.contexts), whole.segmentation).first(self.limit)
 
 
 @dataclass(frozen=True)
@@ -50,14 +55,6 @@ class Config:
     baseline: str  # the system that the others are tested against
     comet: str | None
     slurm: dict[str, Any]
-
-
-@contextmanager
-def at_key(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{key}: {one_line(error)}") from None
 
 
 def read_config(path: Path) -> Config:
@@ -131,13 +128,14 @@ def _model_name(name: str, beside: Path) -> str:
 
 
 def _test_set(entry: Any, beside: Path) -> TestSetSpec:
-    entry = _mapping(entry, ["path", *_LANGUAGES, "segments", "limit"], ["path", "source_lang"])
+    entry = _mapping(entry, ["path", *_LANGUAGES, "segments", "limit", "contexts"], ["path", "source_lang"])
     source = language_code(_text(entry["source_lang"]))
     target = language_code(_text(entry.get("target_lang", source)))
     bundled = entry["path"] == _BUNDLED_SAMPLE
     folder = Path(simulagents.__file__).parent / "sample" if bundled else _path(entry["path"], beside)
     segments = _path(entry["segments"], beside) if "segments" in entry else None
-    return TestSetSpec(Corpus(folder, source, target, segments), _count("limit", entry.get("limit")))
+    contexts = _path(entry["contexts"], beside) if "contexts" in entry else None
+    return TestSetSpec(Corpus(folder, source, target, segments), _count("limit", entry.get("limit")), contexts)
 
 
 def _applies(key: str, grid: dict[str, list[Any]]) -> bool:

@@ -42,7 +42,7 @@ class RunFolder:
         # Only what was given, so that a version with more options finds the same folder.
         given = {k: v for k, v in dataclasses.asdict(run.options).items() if v != getattr(Options, k) and k != "model"}
         spans = run.options.policy == "offline"
-        audio = [(talk.path.name, talk.fingerprint, talk.spans if spans else None) for talk in test_set.recordings]
+        audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system = output / "runs" / slug(run.test_set) / slug(run.system)
         for generation in itertools.count():  # the next one when a default has changed since
             content = json.dumps([given, model_identity, audio, generation], sort_keys=True)
@@ -58,7 +58,7 @@ class RunFolder:
         """The recorded options that differ from these."""
         file = self.path / "run.json"
         before = json.loads(read_text(file))["options"] if file.exists() else {}
-        return {k: v for k, v in before.items() if k not in ("device", "model") and options.get(k, v) != v}
+        return {k: v for k, v in before.items() if k not in ("device", "model", "terms") and options.get(k, v) != v}
 
     @property
     def log(self) -> Path:

@@ -4,15 +4,16 @@ import json
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 from simulagents.errors import InputError, explain, one_line
 from simulagents.evaluation import comet
-from simulagents.evaluation.diagnosis import diagnose
+from simulagents.evaluation.diagnosis import diagnose, stalls
 from simulagents.evaluation.scoring import Scores
+from simulagents.evaluation.testsets import write_segmentation
 from simulagents.sweeps.config import Run
-from simulagents.sweeps.folders import write_atomically
+from simulagents.sweeps.folders import RUN_FORMAT, slug, write_atomically
 
 if TYPE_CHECKING:
     from simulagents.sweeps.sweep import Sweep
@@ -115,3 +116,34 @@ def collect(sweep: "Sweep") -> tuple[list[Result], list[tuple[str, str]]]:
 
 def _distance(one: float, other: float) -> float:
     return math.inf if math.isnan(one - other) else abs(one - other)
+
+
+def write_index(sweep: "Sweep", results: list[Result]) -> None:
+    """results.json and a copy of the references, so that the folder is all that `submit` needs."""
+    test_sets = {}
+    for name, scores in {result.run.test_set: result.scores for result in results}.items():
+        corpus, folder = sweep.config.test_sets[name].corpus, Path("test_sets") / slug(name)
+        test_sets[name] = {
+            "source_lang": corpus.source_lang,
+            "target_lang": corpus.target_lang,
+            "folder": folder.as_posix(),
+        }
+        talks = zip(scores.talks, scores.segments, strict=True)
+        write_segmentation({PureWindowsPath(talk.source).name: parts for talk, parts in talks}, sweep.output / folder)
+    runs = [
+        {
+            "test_set": result.run.test_set,
+            "system": result.run.system,
+            "label": result.run.label,
+            "folder": result.folder and result.folder.relative_to(sweep.output).as_posix(),
+            "offline": result.offline,
+            "quality": result.qualities[0],
+            "stalls": stalls(result.scores),
+            "scores": result.summary,
+        }
+        for result in results
+    ]
+    write_atomically(
+        sweep.output / "results.json",
+        json.dumps({"format": RUN_FORMAT, "test_sets": test_sets, "runs": runs}, indent=1),
+    )

@@ -13,16 +13,16 @@ import torch
 from filelock import FileLock
 from tqdm import tqdm
 
-from simulagents.errors import InputError, explain
+from simulagents.errors import InputError, at_key, explain
 from simulagents.evaluation.corpora import TestSet
 from simulagents.evaluation.logs import append_line, finished_lines, read_log
 from simulagents.evaluation.scoring import Scores
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
-from simulagents.options import default_model
+from simulagents.options import Options, default_model
 from simulagents.runner import run_recording
 from simulagents.segmented import for_segments, new_stream
-from simulagents.sweeps.config import Config, Run, at_key
+from simulagents.sweeps.config import Config, Run
 from simulagents.sweeps.folders import RunFolder
 from simulagents.sweeps.target import search_cutoff
 
@@ -134,7 +134,7 @@ class Sweep:
         seconds = sum(recording.seconds or 0 for recording in recordings[done:])
         with tqdm(total=round(seconds), desc=str(folder.run), unit="s", disable=None) as progress:
             for index, recording in list(enumerate(recordings))[done:]:
-                stream = new_stream(model, folder.run.options, recording.spans)
+                stream = new_stream(model, folder.run.options, recording)
                 folder.start(stream.settings, resuming=index > 0)
                 memory = _Memory()
 

@@ -1,0 +1,104 @@
+"""A speech processor for simulstream's runner and servers: `type: simulagents.simulstream.Processor`."""
+
+import itertools
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, ClassVar
+
+import numpy as np
+from simulstream.server.speech_processors import SpeechProcessor
+from simulstream.server.speech_processors.incremental_output import IncrementalOutput
+
+from simulagents.audio import SAMPLE_RATE
+from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation.testsets import read_source_list
+from simulagents.languages import UNSPACED, language_code
+from simulagents.models import read_model
+from simulagents.models.checkpoint import Checkpoint
+from simulagents.options import Options, default_model
+from simulagents.settings import processor_options
+from simulagents.stream import Stream
+from simulagents.terms import read_terms
+from simulagents.text import Word, running_text
+
+
+class Processor(SpeechProcessor):
+    """Serves one client at a time. The processors of a server share the model's weights."""
+
+    _models: ClassVar[dict[str, Checkpoint]] = {}
+    _next_terms: ClassVar[dict[str, Iterator[str]]] = {}
+    _lock = threading.Lock()
+
+    @classmethod
+    def load_model(cls, config: SimpleNamespace) -> None:
+        with exit_on_input_error(), cls._lock:
+            options = _options(config)
+            if (name := str(options.model)) not in cls._models:
+                cls._models[name] = read_model(name)
+            cls._models[name].preload(options.with_policy_defaults())
+            if (listed := getattr(config, "contexts", None)) and listed not in cls._next_terms:
+                cls._next_terms[listed] = itertools.cycle(list(map(read_terms, read_source_list(Path(listed)))))
+
+    def __init__(self, config: SimpleNamespace) -> None:
+        super().__init__(config)
+        self.load_model(config)
+        self._configured = _options(config)
+        self._by_character = False
+        self.clear()
+
+    def clear(self) -> None:
+        self._options = self._configured
+        self._stream: Stream | None = None
+        self._owed: list[Word] = []
+
+    @property
+    def speech_chunk_size(self) -> float:
+        return self._configured.chunk_ms / 1000
+
+    def set_source_language(self, language: str) -> None:
+        self._change(source_lang=language_code(language))
+
+    def set_target_language(self, language: str) -> None:
+        self._change(target_lang=language_code(language))
+
+    def _change(self, **language: Any) -> None:
+        if (options := self._options.replace(**language)) != self._options:
+            self._finish()
+            self._options = options
+
+    def _finish(self) -> None:
+        if self._stream is not None:
+            self._owed += self._stream.finish()
+            self._by_character, self._stream = self._stream.by_character, None
+
+    def process_chunk(self, waveform: np.ndarray) -> IncrementalOutput:
+        if self._stream is None:
+            options = self._options
+            if listed := getattr(self.config, "contexts", None):  # simulstream does not say which recording this is
+                options = options.replace(terms=next(self._next_terms[listed]))
+            self._stream = Stream(self._models[str(options.model)], options)
+        self._owed += self._stream.push(waveform)
+        self._by_character = self._stream.options.target_lang in UNSPACED
+        return self._output()
+
+    def end_of_stream(self) -> IncrementalOutput:
+        self._finish()
+        return self._output()
+
+    def _output(self) -> IncrementalOutput:
+        words, self._owed = self._owed, []
+        return IncrementalOutput(list(map(str, words)), running_text(words), [], "")
+
+    def tokens_to_string(self, tokens: list[str]) -> str:
+        """With the space before them, since clients append this to what they have."""
+        return running_text(Word(token, spaced=not self._by_character) for token in tokens)
+
+
+def _options(config: SimpleNamespace) -> Options:
+    options = processor_options(vars(config))
+    # simulstream rounds a chunk down to whole samples, finds it too short, and waits for a second one.
+    if int(SAMPLE_RATE * (seconds := options.chunk_ms / 1000)) / SAMPLE_RATE < seconds:
+        raise InputError(f"simulstream would double chunks of {seconds} s; take {round(seconds + 0.01, 3)}")
+    return options.with_defaults(model=default_model(options.policy))

@@ -1,0 +1,99 @@
+"""Writes the bundle. It appears under its name only once it is whole and valid."""
+
+import json
+import platform
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from importlib.metadata import requires, version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+import simulagents
+from simulagents.errors import InputError
+from simulagents.evaluation.logs import read_log, simulstream_lines
+from simulagents.languages import UNSPACED
+from simulagents.submission.choice import Entry
+from simulagents.submission.validation import validate
+
+PORT = 8080
+
+
+def write_bundle(
+    entries: Sequence[Entry], regime: str, contact: str | None, output: Path
+) -> dict[str, dict[str, float]]:
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=output.parent) as scratch:
+        (folder := Path(scratch) / "bundle").mkdir()
+        configs = {entry.pair: _write_pair(entry, folder) for entry in entries}
+        package = Path(simulagents.__file__).parent
+        shutil.copytree(package, folder / "simulagents", ignore=shutil.ignore_patterns("__pycache__"))
+        (folder / "requirements.txt").write_text(_requirements())
+        # Within a container, only a server on all interfaces can be reached. Outside one, it should not be.
+        for name, host in [("server.yaml", "127.0.0.1"), ("server-in-docker.yaml", "0.0.0.0")]:
+            _write_yaml(folder / name, {"hostname": host, "port": PORT, "pool_size": 4, "ttl": 3600})
+        proxy = "simulstream.server.speech_processors.remote.http_proxy_speech_processor.HttpProxySpeechProcessor"
+        _write_yaml(folder / "client.yaml", {"type": proxy, "hostname": "127.0.0.1", "port": PORT})
+
+        templates = Environment(
+            loader=PackageLoader(__package__, "."), undefined=StrictUndefined, keep_trailing_newline=True
+        )
+        python = ".".join(platform.python_version_tuple()[:2])
+        facts = {
+            "entries": entries,
+            "configs": configs,
+            "regime": regime,
+            "contact": contact,
+            "port": PORT,
+            "python": python,
+        }
+        for name in ("Dockerfile", "README.md"):
+            (folder / name).write_text(templates.get_template(f"{name}.jinja").render(facts), encoding="utf-8")
+        scores = validate(folder, regime)
+        folder.replace(output)
+    return scores
+
+
+def _write_yaml(path: Path, content: dict[str, Any]) -> None:
+    path.write_text(yaml.safe_dump(content, sort_keys=False))
+
+
+def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
+    (folder := bundle / entry.pair).mkdir()
+    talks = read_log(entry.run_folder)
+    for file in (entry.run_folder / "instances.log", *entry.test_set_folder.iterdir()):
+        shutil.copy(file, folder)
+    (folder / "simulstream.jsonl").write_text("".join(json.dumps(line) + "\n" for line in simulstream_lines(talks)))
+    (folder / "scores.json").write_text(json.dumps(entry.summary, indent=2))
+
+    settings = talks[0].settings or {}
+    options = {name: value for name, value in settings["options"].items() if value is not None and name != "device"}
+    if len({(talk.settings or {})["options"].get("terms") for talk in talks}) > 1:
+        options.pop("terms", None)
+        options["contexts"] = "contexts/list.txt"
+    if revision := settings["model_revision"]:
+        options["model"] = f"{options['model'].partition('@')[0]}@{revision}"
+    elif not Path(options["model"]).is_dir():
+        raise InputError(f"the model folder of {entry.name} is gone: {options['model']}")
+    else:
+        shutil.copytree(options["model"], folder / "model")
+        options["model"] = f"./{entry.pair}/model"
+    scoring = {
+        "detokenizer_type": "simuleval",
+        "latency_unit": "char" if options["target_lang"] in UNSPACED else "word",
+    }
+    config = {"type": "simulagents.simulstream.Processor", "speech_chunk_size": options.pop("chunk_ms") / 1000}
+    _write_yaml(folder / "scoring.yaml", scoring)
+    _write_yaml(folder / "processor.yaml", config := config | scoring | options)
+    return config
+
+
+def _requirements() -> str:
+    """The versions that made the dev logs, without a local build's suffix such as +cpu."""
+    needed = [line for line in requires("simulagents") or [] if "extra ==" not in line] + ["simulstream"]
+    names = [re.split(r"[<>=!~ ;]", line)[0] for line in needed]
+    return "".join(f"{name}=={version(name.split('[')[0]).split('+')[0]}\n" for name in names)

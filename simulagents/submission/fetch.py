@@ -1,0 +1,14 @@
+"""Run while the image is built, so that it holds the weights of a processor config's model."""
+
+import sys
+from pathlib import Path
+
+from simulagents.audio import NO_SAMPLES
+from simulagents.models import read_model
+from simulagents.settings import processor_options, read_settings
+
+if __name__ == "__main__":
+    options = processor_options(read_settings(Path(sys.argv[1]))).replace(device="cpu", precision="bf16")
+    model = read_model(str(options.model))
+    model.extract(NO_SAMPLES)
+    model.load(model.resolve(options))

@@ -1,0 +1,80 @@
+"""Reads a bundle as the organisers will, with OmniSTEval and simulstream."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from omnisteval import evaluate_instances, resegment
+from omnisteval.io import load_resegmentation_inputs
+
+from simulagents.errors import InputError, at_key
+from simulagents.evaluation.diagnosis import stalls
+from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
+from simulagents.evaluation.testsets import read_segmentation
+from simulagents.settings import processor_options, read_settings
+from simulagents.submission import REGIMES, in_regime
+
+
+def validate(bundle: Path, regime: str) -> dict[str, dict[str, float]]:
+    """The official tools' scores for each language pair."""
+    pairs = sorted(path for path in bundle.glob("*-*") if path.is_dir() and re.fullmatch(r"[a-z]+-[a-z]+", path.name))
+    needed = ["README.md", "Dockerfile", "requirements.txt", "server-in-docker.yaml", "simulagents/simulstream.py"]
+    if missing := [name for name in needed if not (bundle / name).exists()] + ["a language pair"] * (not pairs):
+        raise InputError(f"{bundle} lacks {missing[0]}")
+    scores = {}
+    for folder in pairs:
+        with at_key(folder.name):
+            scores[folder.name] = _validate_pair(folder, regime)
+    return scores
+
+
+def _validate_pair(folder: Path, regime: str) -> dict[str, float]:
+    segments, references, log, config = (
+        folder / name for name in ("segments.yaml", "references.txt", "simulstream.jsonl", "scoring.yaml")
+    )
+    options = processor_options(read_settings(folder / "processor.yaml"))
+    logged = (read_log(folder)[0].settings or {}).get("options", {})
+    for name, value in logged.items():
+        if name not in ("model", "device", "terms") and getattr(options, name) != value:
+            raise InputError(
+                f"processor.yaml has {name}={getattr(options, name)}, but the dev log was made with {value}"
+            )
+    language = str(options.target_lang)
+    ours = Scores(read_log(log), read_segmentation(segments, references), language)
+    if stalled := stalls(ours):
+        raise InputError(f"it stalls in {stalled[0]}")
+
+    unit = "char" if ours.by_character else "word"
+    inputs = load_resegmentation_inputs(
+        str(segments), None, str(references), str(log), hypothesis_format="simulstream",
+        char_level=ours.by_character, simulstream_config_file=str(config),
+    )  # fmt: skip
+    instances, _ = resegment(*inputs, lang=language, char_level=ours.by_character)
+    official = evaluate_instances(instances, bleu_tokenizer=bleu_tokenizer_for(language))[0]
+    if not in_regime(latency := official.get("long_yaal"), regime):
+        start, end = REGIMES[regime]
+        raise InputError(
+            f"its LongYAAL of {latency or float('nan'):.0f} ms is outside the {regime} regime, {start} to {end} ms"
+        )
+
+    files = {"--eval-config": config, "--log-file": log, "--reference": references, "--audio-definition": segments}
+    command = [
+        sys.executable,
+        "-m",
+        "simulstream.metrics.score_latency",
+        "--scorer=stream_laal",
+        f"--latency-unit={unit}",
+    ]
+    result = subprocess.run(
+        [*command, *(f"{flag}={path}" for flag, path in files.items())], capture_output=True, text=True, check=False
+    )
+    if not (found := re.search(r"ideal_latency=([-\d.e]+)", result.stdout + result.stderr)):
+        raise InputError(f"simulstream can't score it: {result.stderr.strip().splitlines()[-1]}")
+    return {
+        "LongYAAL": latency,
+        "StreamLAAL": 1000 * float(found[1]),
+        "chrF": official["chrf"],
+        "BLEU": official["bleu"],
+    }

@@ -1,0 +1,85 @@
+"""The names and terms of a talk, from a glossary, a text or a paper."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import regex
+
+from simulagents.errors import InputError, one_line
+from simulagents.evaluation.testsets import Recording, read_source_list, read_text
+
+LARGEST_BYTES = 100 * 2**20
+MOST_PAGES = 60  # that are read: terms that matter come early
+MOST_CHARACTERS = 500_000  # likewise
+MOST_TERMS = 500
+_LONGEST_TERM = 60  # characters
+_WORD = regex.compile(r"\p{L}[\p{L}\p{M}\p{N}]*(?:[-'’][\p{L}\p{N}]+)*|[^\s\p{L}]")
+_BIBLIOGRAPHY = regex.compile(r"\n\s*(?:References|Bibliography)\s*\n")
+_CITATION = regex.compile(r"\p{Lu}[\p{L}-]+(?: and \p{Lu}[\p{L}-]+| et al\.)?,? \(?(?:19|20)\d\d[a-z]?")
+_NOT_TERMS = {"I", "Figure", "Table", "Section", "Appendix", "Equation", "Abstract", "Fig", "Mr", "Mrs", "Dr"}
+
+
+def read_terms(path: str | Path) -> str:
+    """A value for the option `terms`, with the most important first."""
+    path = Path(path)
+    if path.is_file() and path.stat().st_size > LARGEST_BYTES:
+        raise InputError(f"{path} is larger than a context may be, {LARGEST_BYTES // 2**20} MB")
+    is_pdf = path.suffix.lower() == ".pdf"
+    text = (_pdf_text(path) if is_pdf else read_text(path))[:MOST_CHARACTERS]
+    entries = [" ".join(entry.split()).strip('"') for entry in regex.split(r"[\n,;\t，、；]", text)]
+    entries = [entry for entry in entries if entry]
+    is_list = not is_pdf and sum(len(entry.split()) for entry in entries) <= 3 * len(entries)
+    terms = entries if is_list else _terms_of_prose(text)
+    return ", ".join([term for term in dict.fromkeys(terms) if len(term) <= _LONGEST_TERM][:MOST_TERMS])
+
+
+def _pdf_text(path: Path) -> str:
+    from pypdf import PdfReader
+    from pypdf.errors import PyPdfError
+
+    logging.getLogger("pypdf").setLevel(logging.ERROR)
+    try:
+        text = "\n".join(page.extract_text() for page in PdfReader(path).pages[:MOST_PAGES])
+    except PyPdfError as error:
+        raise InputError(f"can't read {path} as a PDF: {one_line(error)}") from None
+    if not text.strip():
+        raise InputError(f"{path} holds no text; a scan needs OCR first")
+    return regex.sub(r"(?<=\p{Ll})-\n(?=\p{Ll})", "", _BIBLIOGRAPHY.split(text)[0])
+
+
+def _terms_of_prose(text: str) -> list[str]:
+    """Words with capitals that no sentence start explains, the most frequent first."""
+    words = [regex.sub(r"['’]s$", "", word) for word in _WORD.findall(_CITATION.sub("", text))]
+    plain = {word for word in words if word.islower()}
+    counts: Counter[str] = Counter()
+    for before, word in zip([".", *words], words, strict=False):
+        explained = before in '.!?:"“' and word[1:].islower()
+        if word != word.lower() and len(word) > 1 and not (explained or word.lower() in plain or word in _NOT_TERMS):
+            counts[word] += 1
+    return [word for word, _ in counts.most_common()]
+
+
+def fit_terms(terms: str | None, budget: int, count_tokens: Callable[[str], int]) -> str:
+    """The first terms, as many whole ones as the budget holds."""
+    kept = []
+    for term in filter(None, map(str.strip, (terms or "").split(","))):
+        if (budget := budget - count_tokens(f" {term},")) < 0:
+            break
+        kept.append(term)
+    return ", ".join(kept)
+
+
+def with_terms(recordings: list[Recording], context: Path | None, contexts: Path | None) -> list[Recording]:
+    """From one file for all the recordings, or from a list with a file for each."""
+    if context:
+        found = [read_terms(context)] * len(recordings)
+    elif contexts:
+        if len(paths := read_source_list(contexts)) != len(recordings):
+            raise InputError(f"{contexts} lists {len(paths)} files, but there are {len(recordings)} recordings")
+        found = list(map(read_terms, paths))
+    else:
+        return recordings
+    return [replace(recording, terms=terms) for recording, terms in zip(recordings, found, strict=True)]

@@ -1,0 +1,108 @@
+"""From a comparison on the test model to a bundle."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from test_compare import write_config
+from test_doa import make_talks
+from test_simulstream import free_port, infer, serving, timed, write_yaml
+
+from simulagents.cli import main
+
+SYSTEMS = {"DOA": {"cutoff_frames": [0, 10, 25]}, "Offline": {"policy": "offline"}}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("submit")
+    main(write_config(folder, make_talks(folder / "talks", seed=8, talks=2, sentences=6), SYSTEMS))
+    main(
+        [
+            "submit",
+            str(folder / "out"),
+            "--regime",
+            "low",
+            "--output",
+            str(folder / "bundle"),
+            "--contact",
+            "a@example.org",
+        ]
+    )
+    return folder
+
+
+def test_it_holds_the_best_run_of_the_regime_and_binds_to_loopback_outside_docker(folder, tmp_path):
+    def config(bundle, name):
+        return yaml.safe_load((bundle / name).read_text())
+
+    assert config(folder / "bundle", "en-de/processor.yaml")["cutoff_frames"] == 10
+    assert config(folder / "bundle", "server.yaml")["hostname"] == "127.0.0.1"
+    assert "a@example.org" in (folder / "bundle" / "README.md").read_text()
+    main(["submit", str(folder / "out"), "--regime", "high", "--output", str(tmp_path)])
+    assert config(tmp_path, "en-de/processor.yaml")["cutoff_frames"] == 25
+    with pytest.raises(SystemExit, match="not empty"):
+        main(["submit", str(folder / "out"), "--regime", "high", "--output", str(tmp_path)])
+
+
+def test_the_dockerfiles_start_command_serves_the_words_of_the_dev_log(folder, tmp_path, monkeypatch):
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    monkeypatch.setenv("PAIR", "en-de")
+    bundle, port = shutil.copytree(folder / "bundle", tmp_path / "bundle"), free_port()
+    for name, source in [("server-in-docker.yaml", "server.yaml"), ("client.yaml", "client.yaml")]:
+        write_yaml(bundle / name, yaml.safe_load((bundle / source).read_text()) | {"port": port})
+    start = re.search(r"^CMD (.*)", (bundle / "Dockerfile").read_text(), re.M)[1]
+    with serving(f"exec {start}", port, shell=True, cwd=bundle):
+        served = infer(
+            bundle / "client.yaml", folder / "talks" / "source.txt", tmp_path / "log.jsonl", "English", "German"
+        )
+    assert served == timed(bundle / "en-de")
+
+
+def edit_log(change):
+    def edit(bundle):
+        log = bundle / "en-de" / "simulstream.jsonl"
+        lines = filter(None, map(change, map(json.loads, log.read_text().splitlines())))
+        log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+    return edit
+
+
+def edit_config(bundle):
+    config = bundle / "en-de" / "processor.yaml"
+    config.write_text(config.read_text().replace("cutoff_frames: 10", "cutoff_frames: 40"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "regime", "message"),
+    [
+        (lambda bundle: None, "high", "en-de: its LongYAAL of .* is outside the high regime"),
+        (edit_log(lambda line: line["id"] == 0 and line), "low", "en-de: the log lacks 1 .* talk1.wav"),
+        (
+            edit_log(lambda line: line.get("total_audio_processed", 0) < 10 and line),
+            "low",
+            "en-de: it stalls in talk0.wav",
+        ),
+        (edit_config, "low", "cutoff_frames=40, but the dev log was made with 10"),
+        (lambda bundle: (bundle / "README.md").unlink(), "low", "lacks README.md"),
+    ],
+)
+def test_a_broken_bundle_is_refused_with_its_cause(folder, tmp_path, damage, regime, message):
+    damage(bundle := shutil.copytree(folder / "bundle", tmp_path / "bundle"))
+    with pytest.raises(SystemExit, match=message):
+        main(["submit", str(bundle), "--regime", regime, "--check"])
+
+
+def test_without_a_run_in_the_regime_nothing_is_written(folder, tmp_path):
+    shutil.copytree(folder / "out", tmp_path / "out")
+    main(write_config(tmp_path, folder / "talks", {"DOA": {"cutoff_frames": 0}, "Offline": {"policy": "offline"}}))
+    with pytest.raises(SystemExit, match=r"no run on toy is in the high regime.*latency_target_ms: 4000"):
+        main(["submit", str(tmp_path / "out"), "--regime", "high", "--output", str(tmp_path / "bundle")])
+    assert not (tmp_path / "bundle").exists()

@@ -1,0 +1,74 @@
+"""A talk's names and terms, from its files into the prompt."""
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from test_doa import MODEL
+from test_front_ends import BY_CLASS, TASK, log_lines, outputs, simuleval
+
+from simulagents import InputError, Options, Stream, load_model, read_terms
+from simulagents.audio import write_wav
+from simulagents.cli import main
+
+PROSE = """We present MuST-C and test it with BERT, which Papi et al. (2023) also did.
+The corpus comes from Trento. Results for BERT are in Table 2. Our Results are good results.
+References
+A. Nobody, Proceedings of Somewhere."""
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["New York\r\n\r\ncafé au lait\r\nBERT\r\nBERT", 'New York, "café au lait";BERT\n', "New York\tcafé au lait\nBERT"],
+)
+def test_a_glossary_is_taken_as_it_is(tmp_path, text):
+    (tmp_path / "terms.txt").write_bytes(text.encode("utf-8-sig"))
+    assert read_terms(tmp_path / "terms.txt") == "New York, café au lait, BERT"
+
+
+def test_a_text_or_a_paper_gives_its_names_the_most_frequent_first(tmp_path):
+    (tmp_path / "abstract.txt").write_text(PROSE.split("References")[0])
+    figure = Figure()
+    figure.text(0, 0.5, PROSE, size=8)
+    figure.savefig(tmp_path / "paper.pdf")
+    assert read_terms(tmp_path / "abstract.txt") == read_terms(tmp_path / "paper.pdf") == "BERT, MuST-C, Trento"
+
+
+def test_a_pdf_without_text_or_a_broken_one_is_named(tmp_path):
+    Figure().savefig(tmp_path / "scan.pdf")
+    (tmp_path / "broken.pdf").write_text("words")
+    for name, message in [("scan.pdf", "holds no text"), ("broken.pdf", "can't read .* as a PDF")]:
+        with pytest.raises(InputError, match=message):
+            read_terms(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", ["openai/whisper-tiny", MODEL])
+def test_the_first_terms_go_into_the_prompt_whole_as_text_and_within_the_budget(name, sample):
+    model, terms = load_model(name), ", ".join(["<|endoftext|>", *(f"Name{number}" for number in range(300))])
+    plain, options = (model.prepare(Options(source_lang="en", terms=given, terms_tokens=60)) for given in (None, terms))
+    prompt, bare = (model.open(sample[:16_000], [], settings).prompt for settings in (options, plain))
+    assert 45 < len(prompt) - len(bare) <= 61
+    assert terms.startswith(options.terms + ", ") and options.terms in model.vocabulary.text(prompt)
+
+
+def test_terms_do_not_leak_into_silence_or_noise(tiny):
+    stream = Stream(tiny, Options(source_lang="en", terms="Kaffar, Voltaire"))
+    assert (
+        stream.push(np.append(np.zeros(80_000), np.random.default_rng(0).normal(0, 0.02, 80_000))) + stream.finish()
+        == []
+    )
+
+
+def test_each_recording_gets_its_own_context_in_both_front_ends(tmp_path, sample):
+    for name, terms in [("a", "Zaragoza"), ("b", "Bilbao")]:
+        write_wav(tmp_path / f"{name}.wav", sample[:40_000])
+        (tmp_path / f"{name}.txt").write_text(terms)
+    (tmp_path / "source.txt").write_text("a.wav\nb.wav\n")
+    (tmp_path / "contexts.txt").write_text("a.txt\nb.txt\n")
+    flags = [*TASK, "--source", str(tmp_path / "source.txt"), "--contexts", str(tmp_path / "contexts.txt")]
+    assert simuleval(*BY_CLASS, *flags, "--no-scoring", "--output", "theirs", cwd=tmp_path).returncode == 0
+    main(["run", *flags, "--output", str(tmp_path / "ours")])
+    assert outputs(tmp_path / "ours") == outputs(tmp_path / "theirs")
+    assert [line["simulagents"]["options"]["terms"] for line in log_lines(tmp_path / "theirs")] == [
+        "Zaragoza",
+        "Bilbao",
+    ]
