@@ -117,7 +117,7 @@ def best_beams(decoder: Decoder, search: Search, width: int) -> list[Hypothesis]
     while True:
         steps = search.process(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
         length = len(beams[0].tokens) + 1
-        survivors = []
+        survivors: list[tuple[Hypothesis, float, int]] = []
         for rank, (score, parent, token) in enumerate(_best_continuations(steps, scores, 2 * width)):
             if len(survivors) == width:
                 break

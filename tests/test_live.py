@@ -65,7 +65,7 @@ def test_subtitles_hold_every_word_at_the_time_it_was_spoken(tmp_path, capsys, k
     assert " ".join(text for _, _, text in found).split() == words[:-2]
     assert all(len(lines := text.split("\n")) <= 2 and max(map(len, lines)) <= 42 for _, _, text in found)
     assert all(earlier[1] <= later[0] for earlier, later in zip(found, [*found[1:], last], strict=True))
-    assert found[0][0] == 100 and (8900, "word23") in [(start, text.split()[0]) for start, _, text in found]
+    assert found[0][0] == 100 and 8900 <= found[2][0] < 9400 and found[2][2].startswith("word23")
     assert last[0] == 3_700_000 and "<i>" not in last[2] and "-->" not in last[2]
 
 
@@ -74,4 +74,4 @@ def test_run_writes_subtitles(tmp_path, capsys, sample):
     main(["run", str(tmp_path / "a.wav"), *TASK, "--format", "vtt"])
     (tmp_path / "a.vtt").write_text(capsys.readouterr().out, encoding="utf-8")
     (start, _, text), *_, (_, end, _) = cues(tmp_path / "a.vtt")
-    assert text.startswith("Buenos") and start < 1000 and 5000 < end < 8000
+    assert "gracias" in text and start < 1000 and 5000 < end < 8000

@@ -1,4 +1,5 @@
 import dataclasses
+import re
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -48,5 +49,6 @@ def test_flags_give_the_same_options_as_fields():
 
 
 def test_every_option_is_documented():
-    page = (Path(__file__).parents[1] / "docs" / "options.md").read_text(encoding="utf-8")
-    assert [option.name for option in dataclasses.fields(Options) if f"| `{option.name}` |" not in page] == []
+    pages = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
+    explained = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", pages, re.M)))  # in a table's first column
+    assert [option.name for option in dataclasses.fields(Options) if option.name not in explained] == []

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
+import sacrebleu
 import yaml
 from omnisteval import evaluate_instances, resegment
 from omnisteval.io import load_resegmentation_inputs
@@ -23,6 +24,7 @@ from simulagents.audio import read_whole, write_wav
 from simulagents.cli import main
 from simulagents.cli.demo import SAMPLE
 from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.resegment import mwer_segments
 from simulagents.simulstream import Processor
 
 RATE = 16_000
@@ -113,9 +115,13 @@ def test_the_official_scorers_read_our_log_and_agree_with_score(folder, tmp_path
     latency = re.search(r"ideal_latency=([\d.]+)", subprocess.check_output(command, text=True))[1]
     assert 1000 * float(latency) == pytest.approx(ours["stream_laal"])
     command = module("simulstream.metrics.score_quality", **common, references=references, scorer="sacrebleu")
-    assert float(subprocess.check_output(command, text=True).split()[-1]) == pytest.approx(
-        ours["bleu"], abs=3
-    )  # its own aligner
+    (tmp_path / "comet.py").write_text("download_model = load_from_checkpoint = None")  # imported even for BLEU
+    bleu = float(subprocess.check_output(command, cwd=tmp_path, text=True).split()[-1])
+    # Its BLEU is on mweralign's segments, as StreamLAAL is, and ours on the SoftSegmenter's.
+    words, lines = timed(log)[0][0].split(), references.read_text(encoding="utf-8").splitlines()
+    owners = mwer_segments(words, lines, by_character=False)
+    parts = [" ".join(word for word, owner in zip(words, owners, strict=True) if owner == n) for n in range(len(lines))]
+    assert bleu == pytest.approx(sacrebleu.corpus_bleu(parts, [lines]).score)
 
     (renamed := tmp_path / "segments.yaml").write_text(segments.read_text().replace(".ogg", ".wav"))
     settings = {"hypothesis_format": "simulstream", "simulstream_config_file": str(config)}

@@ -15,7 +15,11 @@ from test_simulstream import free_port, infer, serving, timed, write_yaml
 
 from simulagents.cli import main
 
-SYSTEMS = {"DOA": {"cutoff_frames": [0, 10, 25]}, "Offline": {"policy": "offline"}}
+SYSTEMS = {
+    "Poor": {"text_history": "words", "history_length": 0, "cutoff_frames": 0},
+    "DOA": {"cutoff_frames": [10, 25]},
+    "Offline": {"policy": "offline"},
+}
 
 
 @pytest.fixture(scope="module")

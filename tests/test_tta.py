@@ -218,7 +218,7 @@ def test_only_the_chosen_norms_adapt_and_other_streams_never_see_it(tiny, sample
 
 def test_forgetting_bounds_the_drift(tiny, sample):
     def drift(forgetting):
-        settings = {"tta_steps": 1, "tta_parameters": "decoder-norms", "tta_forgetting": forgetting}
+        settings = {"tta_steps": 1, "tta_lr": 1e-3, "tta_parameters": "decoder-norms", "tta_forgetting": forgetting}
         adapter, options = adapter_for(tiny, tta="greedy-em", tta_mode="continual", **settings)
         before = weights(adapter)
         for _ in range(8):

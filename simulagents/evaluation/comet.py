@@ -28,8 +28,8 @@ def environment() -> Path:
     return Path(os.environ.get("SIMULAGENTS_COMET") or Path.home() / ".cache" / "simulagents" / "comet")
 
 
-def python() -> Path:
-    return environment() / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+def python() -> str:
+    return str(environment() / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 
 
 def is_installed() -> bool:
@@ -39,11 +39,11 @@ def is_installed() -> bool:
 def install() -> None:
     torch = f"torch=={version('torch').split('+')[0]}"  # the one that is known to work on this machine
     for command in (
-        [sys.executable, "-m", "venv", environment()],
+        [sys.executable, "-m", "venv", str(environment())],
         [python(), "-m", "pip", "install", torch, *_REQUIREMENTS],
     ):
-        if subprocess.run(command, check=False).returncode:  # type: ignore[call-overload]
-            raise InputError(f"this failed: {' '.join(map(str, command))}")  # type: ignore[call-overload]
+        if subprocess.run(command, check=False).returncode:
+            raise InputError(f"this failed: {' '.join(command)}")
     (environment() / "installed").touch()
 
 
@@ -61,7 +61,8 @@ def add_to(all_scores: Sequence["Scores"], model: str, cache: Path | None = None
     """Give each a measure called comet. The model loads once, and scores each different segment once."""
     require_environment()
     identity = fingerprint(Path(model)) if Path(model).exists() else model
-    samples, keys = {}, []
+    samples: dict[str, dict[str, str]] = {}
+    keys = []
     for scores in all_scores:
         require_transcripts(scores.segments)
         segments = [segment for talk in scores.segments for segment in talk]
@@ -87,8 +88,8 @@ def _predict(model: str, samples: list[dict[str, str]]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         exchange = Path(folder) / "segments.json"
         exchange.write_text(json.dumps(samples))
-        command = [python(), "-I", Path(__file__).with_name("comet_worker.py"), model, exchange]
-        result = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace", check=False)  # type: ignore[call-overload]
+        command = [python(), "-I", str(Path(__file__).with_name("comet_worker.py")), model, str(exchange)]
+        result = subprocess.run(command, env=variables, capture_output=True, text=True, errors="replace", check=False)
         if result.returncode:
             reason = (result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"])[-1]
             raise InputError(f"COMET could not score with {model}: {reason}")

@@ -36,7 +36,7 @@ class _Differentiable(torch.autograd.Function):
         return layer.multiply(inputs)
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
         return context.layer.transposed.multiply(gradient), None
 
 

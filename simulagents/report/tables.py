@@ -30,13 +30,17 @@ def number(value: float | None, key: str) -> str:
 
 
 def tsv(results: Sequence[Result]) -> str:
-    rows = []
+    rows: list[dict[str, object]] = []
     for result in results:
-        row = {"test_set": result.run.test_set, "system": result.run.system, "setting": result.run.label}
+        row: dict[str, object] = {
+            "test_set": result.run.test_set,
+            "system": result.run.system,
+            "setting": result.run.label,
+        }
         row |= {key: value for key, value in result.summary.items() if key != "warnings"}
         for key in [*result.qualities, "long_yaal"]:
-            row[f"{key}_low"], row[f"{key}_high"] = result.scores.measure(key).interval  # type: ignore[assignment]
-        row |= {f"{key}_p": result.p_values.get(key) for key in result.qualities}  # type: ignore[misc]
+            row[f"{key}_low"], row[f"{key}_high"] = result.scores.measure(key).interval
+        row |= {f"{key}_p": result.p_values.get(key) for key in result.qualities}
         extra = {"against": result.baseline and result.baseline.run, "memory_mb": result.memory_mb}
         rows.append(
             row

@@ -28,7 +28,7 @@ class Utterances:
 
     def hear(self, audio: Samples, voiced: NDArray[np.bool_]) -> list[Samples]:
         """The utterances that this audio completes. Silence is in none of them."""
-        held, found = self._held, []
+        held, found = self._held, list[Samples]()
         held.hear(audio, voiced)
         while True:
             speech = held.next_speech(held.start) if held.voiced.any() else held.end
