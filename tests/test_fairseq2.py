@@ -72,11 +72,14 @@ def model(request, cards):
 
 def whole_forward(model, audio, tokens):
     """fairseq2's own, uncached, with the weights that its attention hooks report."""
+    from fairseq2.models.transformer import IdentityBias, NaiveSDPA
     from fairseq2.nn import BatchLayout
 
     options = model.prepare(TASK)
     network, features, weights = model.load(options), model.window(audio, options).inputs["features"], []
-    network.decoder.layers[3].encoder_decoder_attn.register_attn_weight_hook(lambda _, __, found: weights.append(found))
+    attention = network.decoder.layers[3].encoder_decoder_attn
+    attention.sdpa = NaiveSDPA(IdentityBias())
+    attention.register_attn_weight_hook(lambda _, __, found: weights.append(found))
     tokens = torch.tensor([tokens])
     return network(features, BatchLayout.of(features), tokens, BatchLayout.of(tokens))[0], weights[0][0].mean(0)
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -32,7 +33,8 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=BUILDERS)
 def model(request, folders):
-    return load_model(folders[request.param], TASK)
+    with mock.patch("simulagents.models.packing.FEWEST_WEIGHTS", 0):  # as the layers of real models are
+        return load_model(folders[request.param], TASK)
 
 
 @pytest.fixture(scope="module")

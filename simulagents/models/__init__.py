@@ -5,8 +5,8 @@ import importlib.util
 from importlib.metadata import version
 from pathlib import Path
 
+import transformers
 from packaging.version import Version
-from transformers import PreTrainedConfig
 
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint, naming_the_model
@@ -60,7 +60,7 @@ def read_model(name: str) -> Checkpoint:
     path, _, asked = (name, "", "") if Path(name).is_dir() else name.partition("@")
     revision = asked or _NATIVE_REVISIONS.get(path)
     with naming_the_model(name):
-        family = PreTrainedConfig.get_config_dict(path, revision=revision)[0].get("model_type")
+        family = transformers.PreTrainedConfig.get_config_dict(path, revision=revision)[0].get("model_type")
         if family is None:
             raise InputError(f"{name} has no config.json in the format of transformers")
         if family == "phi4mm":

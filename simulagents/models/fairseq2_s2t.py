@@ -45,11 +45,11 @@ class Fairseq2S2t(Checkpoint):
 
     def read_files(self) -> None:
         store = get_asset_store()
-        cards = [card.name for family in _HUBS for card in store.find_cards("model_family", family)]
-        if self._path not in cards:
-            raise unknown_name("fairseq2 speech-to-text card", self._path, cards)
-        self._card = store.retrieve_card(self._path)
-        self.config = _HUBS[self._card.field("model_family").as_(str)]().get_model_config(self._card)
+        card = store.maybe_retrieve_card(self._path)
+        family = card and card.maybe_get_field("model_family")
+        if not family or family.as_(str) not in _HUBS:
+            raise unknown_name("speech-to-text card", self._path, (name for name in store.asset_names if "s2t" in name))
+        self._card, self.config = card, _HUBS[family.as_(str)]().get_model_config(card)
         self.tokenizer = load_tokenizer(self._card)
         self.revision = self._card.field("checkpoint").as_(str)
 

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+FEWEST_WEIGHTS = 100_000  # for a smaller layer, calling the packed kernel costs more than it saves
+
 
 class _PackedLinear(nn.Module, ABC):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
@@ -84,4 +86,6 @@ def packed(linear: nn.Linear) -> nn.Module:
 
 def pack_linears(network: nn.Module) -> None:
     for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear]:
-        network.set_submodule(name, packed(network.get_submodule(name)))  # type: ignore[arg-type]
+        layer: Any = network.get_submodule(name)
+        if layer.weight.numel() >= FEWEST_WEIGHTS:
+            network.set_submodule(name, packed(layer))
