@@ -9,7 +9,7 @@ demo: $(INSTALLED)
 	$(BIN)/simulagents demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-comet: $(INSTALLED)
 	$(BIN)/simulagents install-comet

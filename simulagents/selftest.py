@@ -20,7 +20,7 @@ from simulagents.policies import shared_start
 from simulagents.reference import eager_hypothesis
 from simulagents.step import cutoff_position
 
-_MOST_TOKENS = 48
+_FEW_TOKENS, _MOST_TOKENS = 6, 48
 # What rounding can explain: a share of the largest attention weight, and a lead in the logits.
 _ROW_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.2}
 _NEAR_TIE = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5}
@@ -79,6 +79,10 @@ class SelfTest:
         error = float(np.abs(ours - theirs).max() / theirs.max())
         passed = error < _ROW_TOLERANCE[str(self._options.precision)]
         return Finding(passed, f"the rows differ from eager attention by {error:.1e} of its largest weight")
+
+    def peaks_are_stuck(self) -> bool:
+        peaks = self.ours.peaks(bool(self._options.z_score))
+        return len(peaks) > _FEW_TOKENS and 2 * max(map(peaks.count, peaks)) > len(peaks)
 
     def save_picture(self, path: Path) -> None:
         starts, hypothesis, z_score = self._window.starts, self.ours, bool(self._options.z_score)

@@ -56,6 +56,8 @@ def execute(args: Namespace) -> None:
     findings = [test.tokens(), test.rows(), Finding(bool(words), f"streaming wrote {len(words)} words")]
     for finding in findings:
         print(f"{'ok' if finding.passed else 'FAILED':<10}{finding.text}")
+    if test.peaks_are_stuck():
+        print("warning   most tokens peak at one position, so the policy is blind; try --z-score or other --layers")
     if test.ours.tokens:
         test.save_picture(picture)
         print(f"The alignment is in {picture}. Its peaks should follow the speech from left to right.")

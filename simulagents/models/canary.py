@@ -23,7 +23,11 @@ class Canary(Checkpoint):
     extractor_class = ParakeetFeatureExtractor
     attention_policy = "streamatt"
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
-    defaults: ClassVar[dict[str, Any]] = {"cutoff_ms": 800, "max_audio_ms": 40_000}  # the longest it was trained on
+    defaults: ClassVar[dict[str, Any]] = {
+        "z_score": True,  # in every layer, most tokens attend most to the first position
+        "cutoff_ms": 800,
+        "max_audio_ms": 40_000,  # the longest that it was trained on
+    }
 
     def check_task(self, source: str | None, target: str | None) -> None:
         if source is None:
