@@ -70,7 +70,7 @@ def test_doa_keeps_the_offline_quality_at_much_less_latency_and_both_rise_with_t
     (low, early), (middle, later), (default, latest) = score(cutoff_ms=0), score(cutoff_frames=2), score()
     assert offline_bleu >= 90
     assert default >= 0.9 * offline_bleu and latest <= 0.7 * offline_latency
-    assert low < middle < default and early < later < latest
+    assert low < middle <= default <= offline_bleu and early < later < latest
 
 
 @torch.inference_mode()

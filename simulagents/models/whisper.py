@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 900, "sentence_wait_ms": 1200}
 _ENGLISH_ONLY_VOCABULARY = 51864
+_TINY_WIDTH = 384
 
 
 class Whisper(Checkpoint):
@@ -75,6 +76,8 @@ class Whisper(Checkpoint):
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
         if translates and options.text_history in (None, "punctuation"):
             defaults["history_length"] = 14
+        if self.config.d_model <= _TINY_WIDTH:  # it is the most sensitive to thinning
+            defaults["padding_stride"] = 5
         return defaults | {"padding_stride": 1} if options.exact else defaults
 
     def resolve(self, options: Options) -> Options:
