@@ -42,8 +42,9 @@ for _tag, _pattern in {
 def read_settings(path: Path) -> Any:
     if path.is_file() and path.stat().st_size > LARGEST_BYTES:
         raise InputError(f"{path} is larger than a config may be, {LARGEST_BYTES} bytes")
+    text = read_text(path)
     try:
-        return yaml.load(read_text(path), _Loader)
+        return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
 

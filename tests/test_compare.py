@@ -286,6 +286,11 @@ def test_yaml_is_read_as_people_mean_it(tmp_path):
             read_config(path)
 
 
+def test_a_missing_config_is_called_that(tmp_path):
+    with pytest.raises(InputError, match=r"^no such file"):
+        read_config(tmp_path / "absent.yaml")
+
+
 def test_a_config_error_comes_without_torch(tmp_path):
     (tmp_path / "config.yaml").write_text("sistems: {}")
     program = "import sys; sys.modules['torch'] = None; from simulagents.cli import main; main()"
