@@ -12,7 +12,7 @@ from transformers import AutoProcessor, GenerationConfig, WhisperConfig, Whisper
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.audio import read_whole
 from simulagents.decoding import Search, beam_search, greedy_search
-from simulagents.models.whisper_network import thinned_frames
+from simulagents.models.whisper_network import convolve, thinned_frames
 
 TINY = "openai/whisper-tiny"
 RATE = 16_000
@@ -154,11 +154,14 @@ def test_each_device_and_precision_stays_close_to_fp32(distance_from_exact, devi
     assert distance_from_exact(device=device, precision=precision, padding_stride=1) < 0.05
 
 
-def test_thinned_padding_is_closer_to_exact_than_cut_or_unweighted_padding(distance_from_exact, monkeypatch):
-    thinned = distance_from_exact(precision="fp32")
-    assert 0 < thinned < distance_from_exact(precision="fp32", padding_stride=5000) / 2
-    monkeypatch.setattr(torch.Tensor, "log", torch.zeros_like)
-    assert thinned < distance_from_exact(precision="fp32")
+def test_thinned_padding_is_closer_to_exact_than_cut_padding(distance_from_exact):
+    assert 0 < distance_from_exact(precision="fp32") < distance_from_exact(precision="fp32", padding_stride=5000) / 2
+
+
+def test_the_kept_frames_together_weigh_as_much_as_the_whole_window(tiny, sample):
+    states, bias = convolve(tiny.network(exact(tiny)), tiny.extractor, sample[: 7 * RATE], padding_stride=8)
+    assert bias.shape[-1] == states.shape[1] < 600
+    assert bias.exp().sum().item() == pytest.approx(1500)
 
 
 def test_streaming_writes_nearly_what_offline_decoding_writes(tiny, sample):

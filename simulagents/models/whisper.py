@@ -74,9 +74,10 @@ class Whisper(Checkpoint):
     def task_defaults(self, options: Options) -> dict[str, Any]:
         translates = options.source_lang != options.target_lang
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
-        if translates and options.text_history in (None, "punctuation"):
-            defaults["history_length"] = 14
-        if self.config.d_model <= _TINY_WIDTH:  # it is the most sensitive to thinning
+        tiny = self.config.d_model <= _TINY_WIDTH  # it suffers most from a short window and from thinning
+        if options.text_history in (None, "punctuation") and (tiny or translates):
+            defaults["history_length"] = 20 if tiny else 14
+        if tiny:
             defaults["padding_stride"] = 5
         return defaults | {"padding_stride": 1} if options.exact else defaults
 
