@@ -10,6 +10,9 @@ class InputError(ValueError):
     """A file, option or model that can't be used. The message is one line and names the cause."""
 
 
+_SELF_EXPLAINING = (InputError, OSError, FloatingPointError)
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
     return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")
@@ -35,7 +38,7 @@ def explain(error: Exception) -> str:
     if _is_out_of_memory(error):
         advice = "free some, or lower max_audio_ms, beams or precision"
         return f"out of memory. Finished recordings are saved; {advice}. {one_line(error)}".strip()
-    named = isinstance(error, InputError | OSError | FloatingPointError)
+    named = isinstance(error, _SELF_EXPLAINING)
     return one_line(error) if named else f"{type(error).__name__}: {one_line(error)}"
 
 
@@ -48,6 +51,6 @@ def exit_on_input_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not (isinstance(error, InputError | OSError | FloatingPointError) or _is_out_of_memory(error)):
+        if not (isinstance(error, _SELF_EXPLAINING) or _is_out_of_memory(error)):
             raise
         raise SystemExit(f"simulagents: error: {explain(error)}") from None

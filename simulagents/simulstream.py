@@ -14,7 +14,7 @@ from simulstream.server.speech_processors.incremental_output import IncrementalO
 from simulagents.audio import SAMPLE_RATE
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
-from simulagents.languages import UNSPACED, language_code
+from simulagents.languages import language_code
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
@@ -80,7 +80,7 @@ class Processor(SpeechProcessor):
                 options = options.replace(terms=next(self._next_terms[listed]))
             self._stream = Stream(self._models[str(options.model)], options)
         self._owed += self._stream.push(waveform)
-        self._by_character = self._stream.options.target_lang in UNSPACED
+        self._by_character = self._stream.by_character
         return self._output()
 
     def end_of_stream(self) -> IncrementalOutput:

@@ -1,14 +1,23 @@
 from pathlib import Path
 
-import numpy as np
 import pytest
+import torch
 from hypothesis import settings
 
 import simulagents
+from simulagents.audio import read_whole
 from simulagents.cli.demo import SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture
+def no_gradients():
+    with torch.inference_mode():
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -27,4 +36,4 @@ def tiny():
 @pytest.fixture(scope="session")
 def sample():
     """The bundled 20 s of Spanish."""
-    return np.concatenate(list(simulagents.read_audio(SAMPLE / "sample.ogg")))
+    return read_whole(SAMPLE / "sample.ogg")

@@ -2,8 +2,8 @@ import av
 import numpy as np
 import pytest
 
-from simulagents import InputError, read_audio
-from simulagents.audio import Resampler, check_audio
+from simulagents import InputError
+from simulagents.audio import Resampler, check_audio, read_whole
 
 
 def tone(rate, seconds=2):
@@ -38,7 +38,7 @@ def save(path, codec, rate, channels, samples, with_video=False):
 )
 def test_any_format_gives_the_same_samples(tmp_path, name, codec, rate, channels, tolerance):
     path = save(tmp_path / name, codec, rate, channels, tone(rate), with_video=name == "a.mp4")
-    samples = np.concatenate(list(read_audio(path)))
+    samples = read_whole(path)
     assert check_audio(path) == pytest.approx(2, abs=0.1)
     assert len(samples) == pytest.approx(32_000, abs=400)
     assert np.abs(samples[2000:30_000] - tone(16_000)[2000:30_000]).max() < tolerance

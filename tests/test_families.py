@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from conftest import needs_cuda
 from safetensors.torch import load_file
 from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
 
@@ -17,13 +18,7 @@ from simulagents.reference import PlainStream, eager_hypothesis, generate
 
 RATE = 16_000
 TASK = Options(source_lang="en", target_lang="de", exact=True, device="cpu")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    with torch.inference_mode():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 @pytest.fixture(scope="module")

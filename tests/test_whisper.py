@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from conftest import needs_cuda
 from rapidfuzz.distance import Levenshtein
 from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
@@ -16,13 +17,7 @@ from simulagents.models.whisper_network import convolve, thinned_frames
 
 TINY = "openai/whisper-tiny"
 RATE = 16_000
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(autouse=True)
-def no_gradients():
-    with torch.inference_mode():
-        yield
+pytestmark = pytest.mark.usefixtures("no_gradients")
 
 
 @pytest.fixture(scope="module")

@@ -121,9 +121,8 @@ class Sweep:
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
         for run in runs:
-            with suppress(
-                Exception
-            ):  # in scoring a trial. It comes again, and is reported, when the results are collected
+            # An error in scoring a trial comes again, and is reported, when the results are collected.
+            with suppress(Exception):
                 self.folders(run, carry_out)
 
     def _stream_recordings(self, folder: RunFolder, model: Checkpoint) -> None:
