@@ -55,6 +55,7 @@ class Options:
     history_length: int | None = _option(
         int, "words or characters of text history; with punctuation, the fewest words kept"
     )
+    history_slack_ms: int | None = _option(int, "text and audio are dropped only once the window is this long")
     context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
     max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
     max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
@@ -83,6 +84,7 @@ class Options:
         str, "number format (default: by model and device)", choices=("fp32", "fp16", "bf16")
     )
     padding_stride: int | None = _option(int, "encode one in this many of Whisper's padding frames", least=1)
+    freeze_ms: int | None = _option(int, "audio is not computed again once this much has followed it; 0 is off")
     skip_silence: bool | None = _option(bool, "leave the model idle while nobody speaks (default: on)")
     exact: bool = _option(bool, "turn off every approximation", False)
 
@@ -108,8 +110,8 @@ class Options:
             raise InputError("give cutoff_ms or cutoff_frames, not both")
         if self.tta and self.tta_mode == "episodic" and self.policy != "offline":
             raise InputError("episodic adaptation needs the whole utterance, so it goes with the offline policy")
-        if self.exact and (self.skip_silence or (self.padding_stride or 1) > 1):
-            raise InputError("exact turns off skip_silence and padding_stride; leave them out")
+        if self.exact and (self.skip_silence or self.freeze_ms or (self.padding_stride or 1) > 1):
+            raise InputError("exact turns off skip_silence, freeze_ms and padding_stride; leave them out")
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -135,6 +137,7 @@ class Options:
         switches = {
             "precision": self.precision in ("fp16", "bf16"),
             "padding_stride": (self.padding_stride or 1) > 1,
+            "freeze_ms": self.freeze_ms,
             "skip_silence": self.skip_silence,
             "tta_stop_entropy": self.tta and self.tta_stop_entropy,
         }

@@ -168,6 +168,9 @@ class Step:
         # A transcript follows the order of the speech, so with some words kept it can also be cut at a comma.
         at_clauses = options.source_lang == options.target_lang and bool(options.history_length)
         dropped = words_to_drop(words, str(options.text_history), options.history_length or 0, at_clauses)
+        # What has been computed for a window can be reused only while its start stays.
+        if len(history.audio) < (options.history_slack_ms or 0) * SAMPLES_PER_MS:
+            dropped = 0
         cuts = borders[-1:] if afresh else borders[dropped:]
         tokens, until = history.capped_cut(cuts, withheld_peaks, self._max_kept, options.max_history_tokens)
         history.drop(tokens, until, options.context_tokens or 0)

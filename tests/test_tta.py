@@ -48,7 +48,7 @@ class Toy:
         self.sequences = [[*body, END][:LONGEST] for body in bodies]
 
     def decoder(self):
-        window = Window({}, [1, 2], np.arange(5), capacity=LONGEST)
+        window = Window(np.zeros(0), {}, [1, 2], np.arange(5), capacity=LONGEST)
         return WhisperDecoder(
             self.network, Encoded(self.states, None), window, {}, self.network.proj_out, torch.zeros(3).double()
         )

@@ -53,7 +53,7 @@ class Canary(Checkpoint):
         tags = _TAGS.format(source=options.source_lang, target=options.target_lang).split()
         prompt = [self.token(f"<|{tag}|>") for tag in tags]
         capacity = self.config.decoder_config.max_position_embeddings - len(prompt)
-        return Window(inputs, prompt, starts[starts < len(audio)], capacity)
+        return Window(audio, inputs, prompt, starts[starts < len(audio)], capacity)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)

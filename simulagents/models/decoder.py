@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import DynamicCache, EncoderDecoderCache
 
+from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.models.tap import AttentionTap, Heads
 
 Network = Any  # a model of transformers
@@ -20,6 +21,7 @@ Network = Any  # a model of transformers
 class Window:
     """A stretch of audio and the task, as the network takes them."""
 
+    audio: Samples
     inputs: dict[str, torch.Tensor]  # the features, named as `generate` wants them
     prompt: list[int]
     starts: NDArray[np.int64]
@@ -30,6 +32,12 @@ class Window:
     @property
     def columns(self) -> slice:
         return slice(self.first_column, self.first_column + len(self.starts))
+
+    def frozen_samples(self, audio: Samples, freeze_ms: int | None) -> int:
+        """How much of `audio` had `freeze_ms` after it in this window. None has, once the start has moved."""
+        if not freeze_ms or not np.array_equal(self.audio, audio[: len(self.audio)]):
+            return 0
+        return max(len(self.audio) - freeze_ms * SAMPLES_PER_MS, 0)
 
 
 class TappedDecoder(ABC):

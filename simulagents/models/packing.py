@@ -1,13 +1,18 @@
 """Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from torch import nn
 
 FEWEST_WEIGHTS = 100_000  # for a smaller layer, calling the packed kernel costs more than it saves
+
+
+def onednn_product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    """`linear`, which in fp32 would take MKL's kernels. It has no gradient."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
 class _PackedLinear(nn.Module, ABC):
@@ -48,7 +53,7 @@ class _OneDnnLinear(_PackedLinear):
         self._packed = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
 
     def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self.bias, "none", [], "")
+        return onednn_product(inputs, self._packed, self.bias)
 
     def unpacked(self) -> torch.Tensor:
         return self._packed.to_dense()
@@ -68,6 +73,12 @@ class _HalfWeightLinear(_PackedLinear):
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
 
+@cache
+def cpu_is_amd() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("sse4a"))
+
+
+@cache
 def cpu_has_bf16() -> bool:
     """Without instructions for it, bf16 is emulated and slower than fp32."""
     features = torch.cpu.get_capabilities()

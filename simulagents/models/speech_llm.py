@@ -120,7 +120,8 @@ class SpeechLlm(Checkpoint):
         prompt = [*before, *[self.audio_token()] * count, *after]
         starts = self.token_starts(count)
         # Tokens of padding are in the prompt, but they are not the newest audio.
-        return Window(inputs, prompt, starts[starts < len(audio)], self.max_positions() - len(prompt), len(before))
+        starts = starts[starts < len(audio)]
+        return Window(audio, inputs, prompt, starts, self.max_positions() - len(prompt), len(before))
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)

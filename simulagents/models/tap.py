@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+
+from simulagents.models.attention import attention_forward
 
 IMPLEMENTATION = "simulagents_tap"
 
@@ -82,10 +83,10 @@ def _tapped_attention(
 ) -> tuple[torch.Tensor, None]:
     record(module, query, key, attention_mask, scaling)
     if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
+        return attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
     # Beams that see the same keys become the queries of one, so that the keys are read once.
     kwargs |= {"scaling": scaling, "is_causal": False}
-    output, _ = sdpa_attention_forward(module, query.transpose(0, 2), key[:1], value[:1], attention_mask, **kwargs)
+    output, _ = attention_forward(module, query.transpose(0, 2), key[:1], value[:1], attention_mask, **kwargs)
     return output.transpose(0, 1), None
 
 

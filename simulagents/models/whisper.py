@@ -139,17 +139,22 @@ class Whisper(Checkpoint):
     def _window(self, audio: Samples, prompt: list[int], inputs: dict[str, torch.Tensor]) -> Window:
         starts = np.arange(0, len(audio), SAMPLES_PER_FRAME)
         capacity = self.config.max_target_positions - len(prompt)
-        return Window(inputs, prompt, starts, capacity, banned_first=self._generation.begin_suppress_tokens or [])
+        return Window(audio, inputs, prompt, starts, capacity, banned_first=self._generation.begin_suppress_tokens or [])
 
     def window(self, audio: Samples, options: Options) -> Window:
         return self._window(audio, self._prompt([], options), self.extract(audio))
 
-    def _encode(self, audio: Samples, options: Options) -> Encoded:
+    def _encode(self, audio: Samples, options: Options, earlier: Encoded | None = None, frozen: int = 0) -> Encoded:
         network = self.network(options)
-        return transform(network, convolve(network, self.extractor, audio, options.padding_stride or 1))
+        convolved = convolve(network, self.extractor, audio, options.padding_stride or 1)
+        return transform(network, convolved, earlier, frozen)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
-        return self.decoder_on(self._encode(audio, options), audio, context, options)
+        if not (isinstance(last, WhisperDecoder) and (frozen := last.frozen_frames(audio, options.freeze_ms))):
+            return self.decoder_on(self._encode(audio, options), audio, context, options)
+        decoder = self.decoder_on(self._encode(audio, options, last.encoded, frozen), audio, context, options)
+        decoder.inherit(last, frozen)
+        return decoder
 
     def decoder_on(
         self, encoded: Encoded, audio: Samples, context: Sequence[int], options: Options, tapped: bool = True

@@ -1,6 +1,8 @@
 """Runs transformers' Whisper layers on a window of audio, without paying for 30 s of padding."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +32,27 @@ def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, to
     return edges[:-1] + counts // 2, counts
 
 
+@dataclass
+class _LayerCache:
+    """What a layer of transformers needs of a cache. Its own kinds want a layer index, which the encoder lacks."""
+
+    keys: torch.Tensor | None = None
+    values: torch.Tensor | None = None
+
+    def first(self, frames: int) -> "_LayerCache":
+        return _LayerCache(*(None if held is None else held[:, :, :frames] for held in (self.keys, self.values)))
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.keys is not None and self.values is not None:
+            keys, values = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
+        self.keys, self.values = keys, values
+        return keys, values
+
+
 class Encoded(NamedTuple):
     states: torch.Tensor
     bias: torch.Tensor | None  # on attention scores: it lets a kept padding frame count for those it replaces
+    caches: Sequence[_LayerCache] = ()
 
 
 def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Samples, padding_stride: int) -> Encoded:
@@ -54,17 +74,28 @@ def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Sample
     return Encoded(hidden.mT[:, sources] + encoder.embed_positions.weight[frames], bias)
 
 
-def transform(network: Network, convolved: Encoded) -> Encoded:
-    hidden, bias = convolved
-    for layer in network.model.encoder.layers:
-        hidden = layer(hidden, bias)
-    return Encoded(network.model.encoder.layer_norm(hidden), bias)
+def transform(network: Network, convolved: Encoded, earlier: Encoded | None = None, frozen: int = 0) -> Encoded:
+    """Gives the states of all but the first `frozen` frames, whose keys and values are taken from `earlier`."""
+    encoder = network.model.encoder
+    caches = [cache.first(frozen) for cache in earlier.caches] if earlier else [_LayerCache() for _ in encoder.layers]
+    hidden = convolved.states[:, frozen:]
+    for layer, cache in zip(encoder.layers, caches, strict=True):
+        hidden = layer(hidden, convolved.bias, cache=cache)
+    return Encoded(encoder.layer_norm(hidden), convolved.bias, caches)
 
 
 class WhisperDecoder(CrossDecoder):
     def __init__(self, network: Network, encoded: Encoded, *common: Any) -> None:
         super().__init__(network.model.decoder, encoded.states, *common)
-        self._bias = encoded.bias
+        self.encoded = encoded
+
+    def frozen_frames(self, audio: Samples, freeze_ms: int | None) -> int:
+        return self.window.frozen_samples(audio, freeze_ms) // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP
+
+    def inherit(self, last: "WhisperDecoder", frames: int) -> None:
+        """The first pass appends the keys and values of this decoder's states to those of the frozen frames."""
+        for index, layer in enumerate(last._cache.cross_attention_cache.layers):
+            self._cache.cross_attention_cache.update(layer.keys[:1, :, :frames], layer.values[:1, :, :frames], index)
 
     def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
         start, end = self._fed, self._fed + tokens.shape[1]
@@ -84,5 +115,5 @@ class WhisperDecoder(CrossDecoder):
         decoder = self._decoder
         hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
         for layer in decoder.layers:
-            hidden = layer(hidden, mask, self._states, self._bias, cache=cache)
+            hidden = layer(hidden, mask, self._states, self.encoded.bias, cache=cache)
         return decoder.layer_norm(hidden)
