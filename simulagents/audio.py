@@ -1,5 +1,6 @@
 """Audio and video files as blocks of 16 kHz mono samples."""
 
+import logging
 import wave
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -7,47 +8,82 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.container import InputContainer
 from numpy.typing import ArrayLike, NDArray
 
 from simulagents.errors import InputError
 
+logger = logging.getLogger(__name__)
+
 SAMPLE_RATE = 16_000
 SAMPLES_PER_MS = SAMPLE_RATE // 1000
+LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 768_000, 64
 
 Samples = NDArray[np.float32]
 NO_SAMPLES: Samples = np.zeros(0, np.float32)
+
+# These name other files or never end, so a fingerprint of the file would not tell what was heard.
+_PLAYLISTS = {"concat", "dash", "hls", "imf", "lavfi", "sdp"}
+_FORMATS = ",".join(sorted(av.formats_available - _PLAYLISTS))
+_SHORTEST_GAP, _LONGEST_GAP = 0.1, 3600  # seconds; less is jitter, and more is a clock that was reset
+_CANCELLED = 0.01  # the share of the channels' power below which their mean is no use
+_UNKNOWN_WAV_SIZE = 0x7FFF0000  # programs that write to a pipe state this much or more
+
+
+def _mono(channels: Samples) -> Samples:
+    """FFmpeg's own downmix would make a stereo copy 3 dB louder than its mono original."""
+    if len(channels) == 1:
+        return channels[0]
+    mean, powers = channels.mean(axis=0), np.square(channels).sum(axis=1)
+    # With one cable wired the wrong way round, two channels cancel each other.
+    return channels[0] if len(channels) == 2 and np.square(mean).sum() < _CANCELLED * powers.mean() else mean
 
 
 class Resampler:
     """Converts consecutive pieces of one recording. It keeps its filter state, so borders don't click."""
 
     def __init__(self) -> None:
-        self._resampler = av.AudioResampler(format="fltp", rate=SAMPLE_RATE)
+        self._setup: tuple[str, str, int] | None = None
 
     def convert_frame(self, frame: av.AudioFrame | None) -> Samples:
         """None gives the samples that the filter still holds."""
-        # FFmpeg's own downmix would make a stereo copy 3 dB louder than its mono original.
-        pieces = [piece.to_ndarray().mean(axis=0) for piece in self._resampler.resample(frame)]
-        return np.concatenate([NO_SAMPLES, *pieces])
+        pieces = []
+        setup = frame and (frame.format.name, frame.layout.name, frame.sample_rate)
+        if setup != self._setup:  # broadcasts and joined files change it on the way
+            pieces = self._resampler.resample(None) if self._setup else []
+            self._resampler: av.AudioResampler = av.AudioResampler(format="fltp", rate=SAMPLE_RATE)
+            self._setup = setup
+        if frame:
+            _check_limits(frame.sample_rate, frame.layout.nb_channels)
+            pieces += self._resampler.resample(frame)
+        return np.concatenate([NO_SAMPLES, *(_mono(np.asarray(piece.to_ndarray(), np.float32)) for piece in pieces)])
 
     def convert(self, samples: ArrayLike, rate: int) -> Samples:
         """`samples` is one value, or one row of channels, per instant."""
         array = np.asarray(samples, np.float32)
         if not len(array):
             return NO_SAMPLES
-        mono = array.reshape(len(array), -1).mean(axis=1)
+        mono = np.ascontiguousarray(_mono(array.reshape(len(array), -1).T))
         frame = av.AudioFrame.from_ndarray(mono[None], format="fltp", layout="mono")
         frame.sample_rate = rate
         return self.convert_frame(frame)
 
 
+def _check_limits(rate: int, channels: int, name: object = "the audio") -> None:
+    if not LOWEST_RATE <= rate <= HIGHEST_RATE or channels > MOST_CHANNELS:
+        raise InputError(
+            f"{name} has {channels} channels at {rate} Hz; the limits are {MOST_CHANNELS} channels, "
+            f"and {LOWEST_RATE} to {HIGHEST_RATE} Hz"
+        )
+
+
 @contextmanager
-def _open_audio(path: Path) -> Iterator[av.container.InputContainer]:
+def _open_audio(path: Path) -> Iterator[InputContainer]:
     if not path.is_file():
         raise InputError(f"no such file: {path}")
     try:
-        # Some containers can name other sources; none of them may reach the network.
-        with av.open(str(path.absolute()), options={"protocol_whitelist": "file"}) as container:
+        settings = {"protocol_whitelist": "file", "format_whitelist": _FORMATS}
+        with av.open(str(path.absolute()), options=settings, metadata_errors="ignore") as container:
             if not container.streams.audio:
                 raise InputError(f"{path} has no audio track")
             yield container
@@ -56,32 +92,77 @@ def _open_audio(path: Path) -> Iterator[av.container.InputContainer]:
 
 
 def check_audio(path: Path) -> float | None:
-    """Refuse a file whose start can't be decoded. Returns the seconds that its header states."""
+    """Refuse a file whose start can't be decoded, or whose end is missing. Returns the seconds in its header."""
     with _open_audio(path) as container:
-        if next(container.decode(audio=0), None) is None:
+        if (frame := next(_frames(container, None), None)) is None:
             raise InputError(f"{path} holds no samples")
-        return container.duration / av.time_base if container.duration else None
+        _check_limits(frame.sample_rate, frame.layout.nb_channels, path)
+        seconds = container.duration / av.time_base if container.duration else None
+        if _is_cut_off(container, path, seconds or 0):
+            raise InputError(
+                f"{path} is cut off: it ends before its header says. Copy it again, or keep what is there with "
+                "ffmpeg -i FILE repaired.flac"
+            )
+        return seconds
 
 
-def read_audio(path: str | Path) -> Generator[Samples, None, None]:
-    """Decode the first audio track in blocks, so that memory does not grow with the recording."""
+def _is_cut_off(container: InputContainer, path: Path, seconds: float) -> bool:
+    kind = container.format.name.split(",")[0]
+    if kind == "wav":  # FFmpeg takes its length from the size of the file
+        with path.open("rb") as file:
+            stated = int.from_bytes(file.read(8)[4:], "little")
+        return path.stat().st_size < stated < _UNKNOWN_WAV_SIZE
+    # Other lengths are estimates. So is an MP3's, unless it has the header that also states a start.
+    if kind not in ("flac", "mov", "matroska") and not (kind == "mp3" and container.start_time):
+        return False
+    try:
+        container.seek(int(max(seconds - 2, 0) * av.time_base))
+        packets = (packet for packet in container.demux() if packet.size and packet.pts is not None)
+        end = max((((p.pts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in packets), default=0)
+    except av.FFmpegError:
+        return True
+    return end < seconds - 1
+
+
+def read_audio(path: str | Path, warn: bool = True) -> Generator[Samples, None, None]:
+    """Decode the main audio track in blocks, so that memory does not grow with the recording."""
     with _open_audio(Path(path)) as container:
-        yield from _blocks(container)
+        yield from _blocks(container, str(path) if warn else None)
 
 
 def read_standard_input() -> Iterator[Samples]:
     # By default FFmpeg would listen for seconds to be sure of the format.
     settings = {"protocol_whitelist": "pipe", "probesize": "4096", "analyzeduration": "1", "ignore_length": "1"}
     try:
-        with av.open("pipe:0", options=settings) as container:
-            yield from _blocks(container)
+        with av.open("pipe:0", options=settings, metadata_errors="ignore") as container:
+            yield from _blocks(container, "standard input")
     except (av.FFmpegError, IndexError) as error:
         raise InputError("can't read standard input as audio; send a format with a header, such as WAV") from error
 
 
-def _blocks(container: av.container.InputContainer) -> Iterator[Samples]:
-    resampler = Resampler()
-    for frame in container.decode(audio=0):
+def _frames(container: InputContainer, name: str | None) -> Iterator[av.AudioFrame]:
+    """As in a player, a damaged packet is skipped. With a `name`, the first gets a warning."""
+    main = container.streams.best("audio")
+    for packet in container.demux(main if isinstance(main, av.AudioStream) else container.streams.audio[0]):
+        try:
+            yield from packet.decode()
+        except av.FFmpegError:
+            if name:
+                second = (packet.pts or 0) * (packet.time_base or 0)
+                logger.warning("%s is damaged at %.1f s; what can't be decoded counts as silence", name, second)
+            name = None
+
+
+def _blocks(container: InputContainer, name: str | None) -> Iterator[Samples]:
+    """Gaps in the track become silence, so that times are those that a player shows."""
+    resampler, due = Resampler(), (container.start_time or 0) / av.time_base
+    for frame in _frames(container, name):
+        gap = 0 if frame.pts is None else frame.time - due
+        if _SHORTEST_GAP < gap < _LONGEST_GAP:
+            yield resampler.convert_frame(None)
+            for left in range(round(gap * SAMPLE_RATE), 0, -SAMPLE_RATE):
+                yield np.zeros(min(left, SAMPLE_RATE), np.float32)
+        due += frame.samples / frame.sample_rate + (gap if abs(gap) > _SHORTEST_GAP else 0)
         yield resampler.convert_frame(frame)
     yield resampler.convert_frame(None)
 

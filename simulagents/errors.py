@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,7 @@ class InputError(ValueError):
 
 
 _SELF_EXPLAINING = (InputError, OSError, FloatingPointError)
+_NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can't allocate memory", re.IGNORECASE)
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
@@ -35,15 +37,16 @@ def explain(error: Exception) -> str:
     """What went wrong, and what to do where that is known."""
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Finished recordings are saved; make room and resume the run"
-    if _is_out_of_memory(error):
+    if is_out_of_memory(error):
         advice = "free some, or lower max_audio_ms, beams or precision"
         return f"out of memory. Finished recordings are saved; {advice}. {one_line(error)}".strip()
     named = isinstance(error, _SELF_EXPLAINING)
     return one_line(error) if named else f"{type(error).__name__}: {one_line(error)}"
 
 
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"  # torch's, without importing it
+def is_out_of_memory(error: Exception) -> bool:
+    """torch says so in several ways, depending on who allocates."""
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
 
 
 @contextmanager
@@ -51,6 +54,6 @@ def exit_on_input_error() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not (isinstance(error, _SELF_EXPLAINING) or _is_out_of_memory(error)):
+        if not (isinstance(error, _SELF_EXPLAINING) or is_out_of_memory(error)):
             raise
         raise SystemExit(f"simulagents: error: {explain(error)}") from None

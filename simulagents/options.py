@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+import reprlib
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -170,9 +171,9 @@ def _checked(option: dataclasses.Field, value: Any) -> Any:
     if type(value) is int and (about["kind"] is float or option.name in ("layers", "heads")):
         value = about["kind"](value)
     if type(value) is not about["kind"]:
-        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {value!r}")
+        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {reprlib.repr(value)}")
     if value not in about.get("choices", [value]):
-        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {value!r}")
+        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {reprlib.repr(value)}")
     if about["kind"] in (int, float) and not about.get("least", 0) <= value < math.inf:
         raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")
     if "most" in about and value > about["most"]:

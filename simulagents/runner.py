@@ -1,12 +1,14 @@
 """Streams recordings from files, and logs them as SimulEval would."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
-from simulagents.evaluation.logs import own_fields
+from simulagents.errors import InputError, at_key
+from simulagents.evaluation.logs import LoggedTalk, own_fields
 from simulagents.evaluation.testsets import Recording
 from simulagents.live import STANDARD_INPUT, arriving_audio
 from simulagents.text import Word
@@ -40,7 +42,9 @@ def run_recording(
     live = recording.path == STANDARD_INPUT
     for block in arriving_audio() if live else read_audio(recording.path):
         samples += len(block)
-        record(stream.push(block, catch_up=live), len(block) / SAMPLE_RATE)
+        with at_key(str(recording.path)):
+            new = stream.push(block, catch_up=live)
+        record(new, len(block) / SAMPLE_RATE)
         if stop and stop.is_set():
             break
     record(stream.finish(), 0)
@@ -55,3 +59,19 @@ def run_recording(
         "compute_ms": (time.perf_counter() - started) * 1000,
         **own_fields(stream.settings, stream.chunk_times),
     }
+
+
+def check_resumable(
+    done: Sequence[LoggedTalk], recordings: Sequence[Recording], new_stream: Callable[[Recording], "Stream"]
+) -> None:
+    """Refuse to add to a log of other recordings, or of another model or other options."""
+    for talk in done:
+        listed = talk.index in range(len(recordings)) and recordings[talk.index or 0]
+        if not listed or listed.path.name != Path(talk.source).name:
+            raise InputError(f"can't resume: the log has {talk.source} where this list has another recording")
+        settings, logged = new_stream(listed).settings, talk.settings or {"options": {}}
+        now, before = ({**s["options"], "model_revision": s.get("model_revision")} for s in (settings, logged))
+        # Options that are still None here follow the language that is detected in each recording.
+        for name, value in now.items():
+            if name != "device" and value not in (None, before.get(name)):
+                raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {value}")

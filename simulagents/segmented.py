@@ -11,6 +11,7 @@ from simulagents.history import History
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
 from simulagents.stream import Stream
+from simulagents.terms import join_terms
 from simulagents.text import Timed
 
 Span = tuple[float, float]  # start and end, in ms
@@ -19,7 +20,7 @@ Span = tuple[float, float]  # start and end, in ms
 def new_stream(model: SpeechModel, options: Options, recording: Recording | None) -> Stream:
     """With what is known about the recording. Only the offline policy may know its segments."""
     if recording and recording.terms:
-        options = options.replace(terms=", ".join(filter(None, [options.terms, recording.terms])))
+        options = options.replace(terms=join_terms(options.terms, recording.terms))
     if recording and recording.spans is not None and options.policy == "offline":
         return SegmentedStream(model, options, recording.spans)
     return Stream(model, options)

@@ -6,12 +6,13 @@ from typing import Any
 
 import yaml
 
+from simulagents.audio import SAMPLE_RATE
 from simulagents.errors import InputError
-from simulagents.evaluation.testsets import read_text
+from simulagents.files import read_text
 from simulagents.options import Options
-from simulagents.terms import read_terms
+from simulagents.terms import join_terms, read_terms
 
-LARGEST_BYTES = 2**20
+MOST_MEGABYTES = 1
 _SIMULSTREAM_KEYS = ("type", "speech_chunk_size", "detokenizer_type", "latency_unit", "context", "contexts")
 
 
@@ -19,11 +20,13 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be a name", problem_mark=key.start_mark)
+            if key.value in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value) if isinstance(key, yaml.ScalarNode) else None)
+            seen.add(key.value)
         self.flatten_mapping(node)
-        node.value = list({str(key.value): (key, value) for key, value in node.value}.values())  # merges can't pile up
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())  # merges can't pile up
         return super().construct_mapping(node, deep)
 
 
@@ -40,9 +43,7 @@ for _tag, _pattern in {
 
 
 def read_settings(path: Path) -> Any:
-    if path.is_file() and path.stat().st_size > LARGEST_BYTES:
-        raise InputError(f"{path} is larger than a config may be, {LARGEST_BYTES} bytes")
-    text = read_text(path)
+    text = read_text(path, MOST_MEGABYTES)
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
@@ -55,7 +56,7 @@ def processor_options(config: Any) -> Options:
         raise InputError("a processor's config must be keys with values")
     values = {str(key): value for key, value in config.items() if key not in _SIMULSTREAM_KEYS}
     if (seconds := config.get("speech_chunk_size")) is not None:
-        chunk_ms = round(seconds * 1000) if type(seconds) in (int, float) else None
+        chunk_ms = round(seconds * 1000) if type(seconds) in (int, float) and seconds < 1e6 else None
         if chunk_ms is None or values.setdefault("chunk_ms", chunk_ms) != chunk_ms:
             raise InputError("speech_chunk_size must be in seconds, and agree with chunk_ms if that is given")
     for key, value in values.items():  # simulstream reads YAML 1.1, in which these are a truth value and a string
@@ -63,6 +64,12 @@ def processor_options(config: Any) -> Options:
             values[key] = "no"
         elif key == "tta_lr" and isinstance(value, str) and re.fullmatch(r"\d+e-\d+", value):
             values[key] = float(value)
+    if any(not isinstance(config.get(key), str | None) for key in ("context", "contexts")):
+        raise InputError("context and contexts are each the path of one file")
+    options = Options(**values)
+    # simulstream rounds a chunk down to whole samples, finds it too short, and waits for a second one.
+    if int(SAMPLE_RATE * (seconds := options.chunk_ms / 1000)) / SAMPLE_RATE < seconds:
+        raise InputError(f"simulstream would double chunks of {seconds} s; take {round(seconds + 0.01, 3)}")
     if context := config.get("context"):
-        values["terms"] = read_terms(context)
-    return Options(**values)
+        return options.replace(terms=join_terms(options.terms, read_terms(context)))
+    return options

@@ -11,16 +11,14 @@ import numpy as np
 from simulstream.server.speech_processors import SpeechProcessor
 from simulstream.server.speech_processors.incremental_output import IncrementalOutput
 
-from simulagents.audio import SAMPLE_RATE
-from simulagents.errors import InputError, exit_on_input_error
+from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
-from simulagents.languages import language_code
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
 from simulagents.settings import processor_options
 from simulagents.stream import Stream
-from simulagents.terms import read_terms
+from simulagents.terms import join_terms, read_terms
 from simulagents.text import Word, running_text
 
 
@@ -58,10 +56,10 @@ class Processor(SpeechProcessor):
         return self._configured.chunk_ms / 1000
 
     def set_source_language(self, language: str) -> None:
-        self._change(source_lang=language_code(language))
+        self._change(source_lang=language)
 
     def set_target_language(self, language: str) -> None:
-        self._change(target_lang=language_code(language))
+        self._change(target_lang=language)
 
     def _change(self, **language: Any) -> None:
         if (options := self._options.replace(**language)) != self._options:
@@ -77,7 +75,7 @@ class Processor(SpeechProcessor):
         if self._stream is None:
             options = self._options
             if listed := getattr(self.config, "contexts", None):  # simulstream does not say which recording this is
-                options = options.replace(terms=next(self._next_terms[listed]))
+                options = options.replace(terms=join_terms(options.terms, next(self._next_terms[listed])))
             self._stream = Stream(self._models[str(options.model)], options)
         self._owed += self._stream.push(waveform)
         self._by_character = self._stream.by_character
@@ -98,7 +96,4 @@ class Processor(SpeechProcessor):
 
 def _options(config: SimpleNamespace) -> Options:
     options = processor_options(vars(config))
-    # simulstream rounds a chunk down to whole samples, finds it too short, and waits for a second one.
-    if int(SAMPLE_RATE * (seconds := options.chunk_ms / 1000)) / SAMPLE_RATE < seconds:
-        raise InputError(f"simulstream would double chunks of {seconds} s; take {round(seconds + 0.01, 3)}")
     return options.with_defaults(model=default_model(options.policy))

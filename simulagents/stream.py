@@ -27,6 +27,7 @@ _PAUSE = 2 * SAMPLE_RATE  # after this much silence the utterance is over
 # Under the offline policy a long utterance ends at a shorter pause, before the window is full.
 _LONG_UTTERANCE, _SHORT_PAUSE = 20 * SAMPLE_RATE, SAMPLE_RATE // 4
 _LEAD_IN = SAMPLE_RATE  # kept of a silence, in case a word is just starting
+_LOUDEST = 100  # float files may overshoot 1, but not by 40 dB
 _MOST_STEPS = 8  # for one chunk
 _LANGUAGE_CONFIDENCE = 0.9
 _LANGUAGE_LEAST_SPEECH = SAMPLE_RATE * 3 // 2
@@ -89,6 +90,8 @@ class Stream:
             raise InputError(f"samples must be mono floats, not {array.dtype} of shape {array.shape}")
         if not np.isfinite(array).all():
             raise InputError("the audio holds NaN or infinite samples")
+        if np.abs(array).max(initial=0) > _LOUDEST:
+            raise InputError("samples must lie between -1 and 1, and these are on the scale of integers")
         self._unread = np.concatenate([self._unread, array], dtype=np.float32)
         words = []
         while len(self._unread) >= self._chunk:

@@ -9,24 +9,24 @@ from pathlib import Path
 import regex
 
 from simulagents.errors import InputError, one_line
-from simulagents.evaluation.testsets import Recording, read_source_list, read_text
+from simulagents.evaluation.testsets import Recording, read_source_list
+from simulagents.files import check_size, read_text
 
-LARGEST_BYTES = 100 * 2**20
+MOST_MEGABYTES = 100
 MOST_PAGES = 60  # that are read: terms that matter come early
 MOST_CHARACTERS = 500_000  # likewise
 MOST_TERMS = 500
 _LONGEST_TERM = 60  # characters
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}\p{N}]*(?:[-'’][\p{L}\p{N}]+)*|[^\s\p{L}]")
 _BIBLIOGRAPHY = regex.compile(r"\n\s*(?:References|Bibliography)\s*\n")
-_CITATION = regex.compile(r"\p{Lu}[\p{L}-]+(?: and \p{Lu}[\p{L}-]+| et al\.)?,? \(?(?:19|20)\d\d[a-z]?")
+_CITATION = regex.compile(r"\p{Lu}[\p{L}-]{1,40}(?: and \p{Lu}[\p{L}-]{1,40}| et al\.)?,? \(?(?:19|20)\d\d[a-z]?")
 _NOT_TERMS = {"I", "Figure", "Table", "Section", "Appendix", "Equation", "Abstract", "Fig", "Mr", "Mrs", "Dr"}
 
 
 def read_terms(path: str | Path) -> str:
     """A value for the option `terms`, with the most important first."""
     path = Path(path)
-    if path.is_file() and path.stat().st_size > LARGEST_BYTES:
-        raise InputError(f"{path} is larger than a context may be, {LARGEST_BYTES // 2**20} MB")
+    check_size(path, MOST_MEGABYTES)
     is_pdf = path.suffix.lower() == ".pdf"
     text = (_pdf_text(path) if is_pdf else read_text(path))[:MOST_CHARACTERS]
     entries = [" ".join(entry.split()).strip('"') for entry in regex.split(r"[\n,;\t，、；]", text)]
@@ -42,7 +42,10 @@ def _pdf_text(path: Path) -> str:
 
     logging.getLogger("pypdf").setLevel(logging.ERROR)
     try:
-        text = "\n".join(page.extract_text() for page in PdfReader(path).pages[:MOST_PAGES])
+        text = ""
+        for page in PdfReader(path).pages[:MOST_PAGES]:
+            if len(text := f"{text}\n{page.extract_text()}") > MOST_CHARACTERS:
+                break
     except PyPdfError as error:
         raise InputError(f"can't read {path} as a PDF: {one_line(error)}") from None
     if not text.strip():
@@ -60,6 +63,10 @@ def _terms_of_prose(text: str) -> list[str]:
         if word != word.lower() and len(word) > 1 and not (explained or word.lower() in plain or word in _NOT_TERMS):
             counts[word] += 1
     return [word for word, _ in counts.most_common()]
+
+
+def join_terms(*lists: str | None) -> str:
+    return ", ".join(filter(None, lists))
 
 
 def fit_terms(terms: str | None, budget: int, count_tokens: Callable[[str], int]) -> str:

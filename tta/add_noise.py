@@ -6,6 +6,7 @@ writes one test set for each noise, such as noisy/gaussian. The SNR is that of t
 """
 
 import argparse
+import tempfile
 import zlib
 from pathlib import Path
 
@@ -60,7 +61,10 @@ def main() -> None:
         if noise is not None and not noise.any():
             raise InputError(f"the noise {name} is silent")
     for name, noise in noises.items():
-        write_noisy(test_set, noise, args.snr, [args.seed, zlib.crc32(name.encode())], args.output / name)
+        args.output.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=args.output) as scratch:  # half a set would pass for a whole
+            write_noisy(test_set, noise, args.snr, [args.seed, zlib.crc32(name.encode())], Path(scratch) / name)
+            (Path(scratch) / name).rename(args.output / name)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,15 @@ from simuleval.data.segments import TextSegment
 
 import simulagents
 from simulagents.agents import loader, scorers
+from simulagents.agents.log import protect_log
 from simulagents.agents.states import StreamStates
-from simulagents.errors import exit_on_input_error
+from simulagents.errors import at_key, exit_on_input_error
 from simulagents.evaluation.logs import own_fields
+from simulagents.evaluation.testsets import Recording
 from simulagents.flags import add_context_flags, fail_in_one_line
+from simulagents.languages import UNSPACED
 from simulagents.options import Options
+from simulagents.runner import check_resumable
 from simulagents.text import running_text
 
 if TYPE_CHECKING:
@@ -30,11 +34,16 @@ class StreamingAgent(SpeechToTextAgent):
 
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
-            self.options = Options.from_flags(args).with_defaults(**self.defaults)
+            # SimulEval's segment is our chunk, unless both are given.
+            chunk_ms = getattr(args, "chunk_ms", None) or getattr(args, "source_segment_size", None) or Options.chunk_ms
+            self.options = Options.from_flags(Namespace(**vars(args) | {"chunk_ms": chunk_ms}))
+            self.options = self.options.with_defaults(**self.defaults)
             if (dtype := "fp16" if getattr(args, "fp16", False) else getattr(args, "dtype", None)) is not None:
                 self.options = self.options.with_defaults(precision=dtype)
         # SimulEval logs at INFO, which would list every request to the Hub.
         logging.getLogger("httpx2").setLevel(logging.WARNING)
+        if hasattr(args, "set_defaults"):
+            self._set_evaluator_defaults(args)
         super().__init__(args)
 
     @staticmethod
@@ -43,14 +52,21 @@ class StreamingAgent(SpeechToTextAgent):
         Options.add_flags(parser)
         scorers.add_flags(parser)
         add_context_flags(parser)
-        chunk_ms = parser.get_default("chunk_ms")
-        parser.set_defaults(chunk_ms=None, source_segment_size=None)
-        given, _ = parser.parse_known_args()
-        # SimulEval's segment is our chunk, unless both are given. Its own default is 1 ms.
-        chunk_ms = given.chunk_ms or given.source_segment_size or chunk_ms
-        parser.set_defaults(chunk_ms=chunk_ms, source_segment_size=chunk_ms, dataloader=loader.NAME)
-        if given.segments is not None or given.comet is not None:
-            parser.set_defaults(**scorers.default_metrics(with_comet=given.comet is not None))
+        # SimulEval parses twice, for the agent and then for its evaluator. In between, the agent sets defaults.
+        parser.set_defaults(chunk_ms=None, source_segment_size=None, set_defaults=parser.set_defaults)
+        if "--source" in parser._option_string_actions:
+            parser.set_defaults(dataloader=loader.NAME)
+        else:  # as with --system-dir, where it would pass for --source-lang
+            parser.allow_abbrev = False
+
+    def _set_evaluator_defaults(self, args: Namespace) -> None:
+        args.set_defaults(source_segment_size=self.options.chunk_ms)  # its own is 1 ms
+        if args.segments is not None or args.comet is not None:
+            args.set_defaults(**scorers.default_metrics(with_comet=args.comet is not None))
+        if (language := self.options.target_lang or self.options.source_lang) in UNSPACED:
+            args.set_defaults(eval_latency_unit="char")
+        elif getattr(args, "eval_latency_unit", "word") == "char":
+            raise SystemExit(f"simulagents: error: --eval-latency-unit char would drop the spaces of {language}")
 
     @cached_property
     def model(self) -> "SpeechModel":
@@ -59,30 +75,33 @@ class StreamingAgent(SpeechToTextAgent):
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
         """SimulEval calls this after checking the flags and before emptying an old log: the time to fail."""
         with exit_on_input_error():
-            terms = None
-            if getattr(self.args, "dataloader", None) == loader.NAME and not self.args.standalone:
-                terms = next((talk.terms for talk in loader.read_test_set(self.args) if talk.terms), None)
+            evaluates = not getattr(self.args, "standalone", True)
+            recordings = loader.read_test_set(self.args) if evaluates and self.args.dataloader == loader.NAME else []
             self.options = self.options.replace(device=str(device))
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
-            self.model.prepare(self.options.with_defaults(terms=terms))
+            self.model.prepare(self.options.with_defaults(terms=next((r.terms for r in recordings if r.terms), None)))
+            if evaluates and self.args.output:
+                # Another loader's log has no settings to compare.
+                protect_log(
+                    self.args, lambda done: check_resumable(done if recordings else [], recordings, self._stream)
+                )
+
+    def _stream(self, recording: Recording | None) -> "Stream":
+        from simulagents.segmented import new_stream
+
+        return new_stream(self.model, self.options, recording)
 
     def build_states(self) -> StreamStates:
-        def stream(recording: Any) -> "Stream":
-            from simulagents.segmented import new_stream
-
-            return new_stream(self.model, self.options, recording)
-
-        return StreamStates(stream)
+        return StreamStates(self._stream)
 
     def policy(self, states: StreamStates | None = None) -> Action:
         states = states or self.states
         stream = states.stream
-        with exit_on_input_error():
+        with exit_on_input_error(), at_key(str(states.recording.path if states.recording else "the recording")):
             words = [word for samples in states.take_audio() for word in stream.push(samples)]
+            words += stream.finish() if states.source_finished else []
         # SimulEval neither asks again nor resets the agent unless the last segment gets a finished write.
-        if states.source_finished:
-            words += stream.finish()
-        elif not words:
+        if not (words or states.source_finished):
             return ReadAction()
         note = loader.LogNote(by_character=stream.by_character)
         if states.source_finished:

@@ -38,7 +38,7 @@ class LazySamples:
     @cached_property
     def _length(self) -> int:
         # Headers of compressed files are off by some samples, and the last segment has to be known exactly.
-        return sum(map(len, read_audio(self._path)))
+        return sum(map(len, read_audio(self._path, warn=False)))
 
     def __len__(self) -> int:
         return self._length
@@ -85,7 +85,7 @@ class RecordingInstance(SpeechToTextInstance):
 
     def receive_prediction(self, prediction: Segment) -> None:
         if prediction.config.get("by_character"):
-            self.latency_unit = "char"
+            self.latency_unit = self.args.eval_latency_unit = "char"  # a detected language is known only now
         super().receive_prediction(prediction)
         if "fields" in prediction.config:
             self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
@@ -103,6 +103,8 @@ def read_test_set(args: Namespace) -> list[Recording]:
     if talks is None and args.target is None and not args.no_scoring:
         raise InputError("give --target, or --segments and --references, or --no-scoring")
     recordings = read_recordings(read_source_list(Path(args.source)), args.target and Path(args.target), talks)
+    if args.start_index >= len(recordings):
+        raise InputError(f"--start-index is {args.start_index}, but there are only {len(recordings)} recordings")
     return with_terms(recordings, args.context, args.contexts)
 
 
@@ -119,7 +121,9 @@ class RecordingLoader(SpeechToTextDataloader):
         args.source_type, args.target_type = "speech", "text"
         INSTANCE_TYPE_DICT["speech-text"] = RecordingInstance
         with exit_on_input_error():
-            return cls(read_test_set(args))
+            recordings = read_test_set(args)
+        args.end_index = min(args.end_index, len(recordings))  # the last shard of a job array may reach past the end
+        return cls(recordings)
 
     def preprocess_source(self, source: Path) -> LazySamples:
         return LazySamples(source)

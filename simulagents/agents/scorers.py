@@ -4,10 +4,10 @@ import logging
 from argparse import ArgumentParser, Namespace
 from typing import Any, ClassVar
 
-from simuleval.evaluator.scorers.latency_scorer import LatencyScorer, register_latency_scorer
+from simuleval.evaluator.scorers.latency_scorer import ATDScorer, LatencyScorer, register_latency_scorer
 from simuleval.evaluator.scorers.quality_scorer import (
-    QUALITY_SCORERS_DICT,
     QualityScorer,
+    SacreBLEUScorer,
     add_sacrebleu_args,
     register_quality_scorer,
 )
@@ -21,7 +21,6 @@ from simulagents.flags import add_comet_flags, add_segmentation_flags
 from simulagents.languages import language_code
 
 logger = logging.getLogger("simulagents")
-_STOCK_QUALITY = dict(QUALITY_SCORERS_DICT)
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -34,6 +33,10 @@ def add_flags(parser: ArgumentParser) -> None:
 def default_metrics(with_comet: bool) -> dict[str, list[str]]:
     latency = ["LongYAAL", "LongLAAL", *(["StreamLAAL"] if has_mweralign() else [])]
     return {"quality_metrics": [*QUALITY.values(), *["COMET"] * with_comet], "latency_metrics": latency}
+
+
+def _talks(instances: dict[int, Any]) -> list[LoggedTalk]:
+    return [LoggedTalk.from_line(getattr(one, "info", None) or one.summarize()) for one in instances.values()]
 
 
 class _Evaluation:
@@ -55,8 +58,7 @@ class _Evaluation:
         return cls.latest
 
     def scores(self, instances: dict[int, Any]) -> Scores:
-        lines = [getattr(instance, "info", None) or instance.summarize() for instance in instances.values()]
-        talks = [LoggedTalk.from_line(line) for line in lines]
+        talks = _talks(instances)
         if self._scored is None or self._scored[0] != talks:
             args = self._args
             tokenizer = None if args.sacrebleu_tokenizer == "13a" else args.sacrebleu_tokenizer
@@ -66,6 +68,27 @@ class _Evaluation:
                 for warning in self._scored[1].warnings():
                     logger.warning(warning)
         return self._scored[1]
+
+
+class _ShortBleu(SacreBLEUScorer):
+    """SimulEval's own, with the tokeniser for the language."""
+
+    def __init__(self, args: Namespace) -> None:
+        super().__init__(args.sacrebleu_tokenizer)
+        self._language = args.target_lang or getattr(args, "source_lang", None)
+
+    def __call__(self, instances: dict[int, Any]) -> float:
+        language = self._language or next((talk.target_lang for talk in _talks(instances)), None)
+        given = self.tokenizer != "13a" or not language
+        return SacreBLEUScorer(self.tokenizer if given else bleu_tokenizer_for(language_code(str(language))))(instances)
+
+
+@register_latency_scorer("ATD")
+class _AtdScorer(ATDScorer):
+    """SimulEval's own looks at instance 0, which a shard or a resumed run lacks."""
+
+    def __call__(self, instances: dict[int, Any]) -> float:
+        return super().__call__(dict(enumerate(instances.values())))
 
 
 class _LongQuality(QualityScorer):
@@ -79,10 +102,7 @@ class _LongQuality(QualityScorer):
     def from_args(cls, args: Namespace) -> QualityScorer:
         # Short-form BLEU stays SimulEval's own. Its WER does not, since it needs a package that it lacks.
         if cls.key == "bleu" and getattr(args, "segments", None) is None:
-            language = args.target_lang or getattr(args, "source_lang", None)
-            if language and args.sacrebleu_tokenizer == "13a":
-                args.sacrebleu_tokenizer = bleu_tokenizer_for(language_code(language))
-            return _STOCK_QUALITY["BLEU"].from_args(args)
+            return _ShortBleu(args)
         return cls(_Evaluation.of(args))
 
     def __call__(self, instances: dict[int, Any]) -> float:

@@ -1,12 +1,13 @@
 """What an agent knows about the recording in progress."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from simuleval.agents.states import AgentStates
 from simuleval.data.segments import Segment
 
 from simulagents.audio import Resampler, Samples
+from simulagents.evaluation.testsets import Recording
 
 if TYPE_CHECKING:
     from simulagents.history import History
@@ -16,14 +17,14 @@ if TYPE_CHECKING:
 class StreamStates(AgentStates):
     """Holds the pruned audio and text, in `history`. SimulEval's ever-growing `source` and `target` stay empty."""
 
-    def __init__(self, new_stream: Callable[[Any], "Stream"]) -> None:
+    def __init__(self, new_stream: Callable[[Recording | None], "Stream"]) -> None:
         self._new_stream = new_stream
         super().__init__()
 
     def reset(self) -> None:
         super().reset()
         self._stream: Stream | None = None
-        self._recording = None  # our loader says which it is
+        self.recording: Recording | None = None  # our loader says which it is
         self._resampler = Resampler()
         self._unread: list[Samples] = []
 
@@ -31,7 +32,7 @@ class StreamStates(AgentStates):
     def stream(self) -> "Stream":
         # Made on first use, since SimulEval resets an agent before it says which device to use.
         if self._stream is None:
-            self._stream = self._new_stream(self._recording)
+            self._stream = self._new_stream(self.recording)
         return self._stream
 
     @property
@@ -40,7 +41,7 @@ class StreamStates(AgentStates):
 
     def update_source(self, segment: Segment) -> None:
         self.source_finished = segment.finished
-        self._recording = segment.config.get("recording")
+        self.recording = segment.config.get("recording")
         if not segment.is_empty:
             self.source_sample_rate = segment.sample_rate
             self._unread.append(self._resampler.convert(segment.content, segment.sample_rate))

@@ -38,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         args = subparsers.choices[argv[0]].parse_args(argv[1:])
     else:
         args = parser.parse_args(argv or ["--help"])
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with exit_on_input_error():
         try:
             args.execute(args)

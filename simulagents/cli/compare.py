@@ -37,6 +37,7 @@ def execute(args: Namespace) -> None:
                 comet.require_transcripts(test_sets[name].segmentation.values())
 
     from simulagents.report import write_report
+    from simulagents.sweeps.folders import claim
     from simulagents.sweeps.results import collect, write_index
     from simulagents.sweeps.sweep import Sweep
 
@@ -46,7 +47,7 @@ def execute(args: Namespace) -> None:
     if args.dry_run:
         print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")
         return
-    args.output.mkdir(parents=True, exist_ok=True)
+    claim(args.output)
     if runs and (args.gpus or args.slurm):
         from simulagents.sweeps import workers
 

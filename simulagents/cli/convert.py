@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import read_log, simuleval_lines, simulstream_lines
+from simulagents.files import write_atomically
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -20,4 +21,4 @@ def execute(args: Namespace) -> None:
     if args.output.exists():
         raise InputError(f"{args.output} exists; give another --output")
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    args.output.write_text("".join(json.dumps(line) + "\n" for line in lines), encoding="utf-8")
+    write_atomically(args.output, "".join(json.dumps(line) + "\n" for line in lines))

@@ -6,7 +6,8 @@ from pathlib import Path
 import simulagents
 from simulagents.cli.score import table
 from simulagents.evaluation.logs import LoggedTalk
-from simulagents.evaluation.testsets import Recording, read_segmentation, read_text
+from simulagents.evaluation.testsets import Recording, read_segmentation
+from simulagents.files import read_text
 from simulagents.options import Options
 from simulagents.runner import run_recording
 from simulagents.text import Word, running_text

@@ -5,14 +5,13 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 import simulagents
 from simulagents.cli.score import table
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import LoggedTalk, append_line, finished_lines, read_log
+from simulagents.evaluation.logs import LoggedTalk, append_line, resumed_talks
 from simulagents.evaluation.testsets import (
     Recording,
     Segmentation,
@@ -23,7 +22,7 @@ from simulagents.evaluation.testsets import (
 from simulagents.flags import add_context_flags, add_segmentation_flags
 from simulagents.live import STANDARD_INPUT, stop_on_ctrl_c
 from simulagents.options import Options
-from simulagents.runner import run_recording
+from simulagents.runner import check_resumable, run_recording
 from simulagents.settings import processor_options, read_settings
 from simulagents.terms import with_terms
 from simulagents.text import Word
@@ -71,7 +70,9 @@ def execute(args: Namespace) -> None:
     segmentation = read_segmentation(args.segments, args.references)
     recordings = _recordings(args, segmentation)
     log = args.output / "instances.log" if args.output else None
-    talks = read_log(log) if log and args.resume and finished_lines(log) else []
+    talks = resumed_talks(log) if log and args.resume else []
+    if [talk.index for talk in talks] != list(range(len(talks))):
+        raise InputError(f"can't resume: {log} does not start with the first recording")
     if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
         raise InputError(f"{log} exists; give --resume, --overwrite or another --output")
     if log:
@@ -80,8 +81,7 @@ def execute(args: Namespace) -> None:
     from simulagents.segmented import new_stream
 
     model = simulagents.load_model(options=options)
-    settings = [new_stream(model, options, recording).settings["options"] for recording in recordings[: len(talks) + 1]]
-    _check_resumable(talks, recordings, settings)
+    check_resumable(talks, recordings, lambda recording: new_stream(model, options, recording))
     if log and args.overwrite:
         log.unlink(missing_ok=True)
     shown = args.format or ("text" if args.files or log is None else None)
@@ -98,20 +98,6 @@ def execute(args: Namespace) -> None:
         from simulagents.evaluation.scoring import Scores
 
         print(table(Scores(talks, segmentation).summary()), file=sys.stdout if shown in (None, "text") else sys.stderr)
-
-
-def _check_resumable(
-    done: Sequence[LoggedTalk], recordings: Sequence[Recording], settings: list[dict[str, Any]]
-) -> None:
-    names = [recording.path.name for recording in recordings]
-    if [Path(talk.source).name for talk in done] != names[: len(done)]:
-        raise InputError("can't resume: the log holds other recordings than the first ones of this list")
-    for talk, options in zip(done, settings, strict=False):
-        logged = talk.settings["options"] if talk.settings else {}
-        # Options that are still None here follow the language that is detected in each recording.
-        if changed := [name for name, value in options.items() if value not in (None, logged.get(name))]:
-            name = changed[0]
-            raise InputError(f"can't resume: the log has {name}={logged.get(name)}, this run {options[name]}")
 
 
 class _Display(tqdm):

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from simulagents.evaluation.scoring import Scores
 
 DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
-# Its torchmetrics imports pkg_resources, which later setuptools lack.
-_REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81"]
+# Its torchmetrics imports pkg_resources, which later setuptools lack. Older Lightning runs code that a checkpoint names.
+_REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81", "pytorch-lightning>=2.6.6"]
 
 
 def environment() -> Path:

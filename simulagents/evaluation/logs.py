@@ -1,19 +1,22 @@
 """SimulEval's `instances.log`, and the fields that we add to it."""
 
 import json
+import logging
 import os
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
 
 from simulagents.errors import InputError
 from simulagents.evaluation.simulstream_log import is_simulstream_line, recordings_of
-from simulagents.evaluation.testsets import read_text
+from simulagents.files import read_text
+
+logger = logging.getLogger(__name__)
 
 LOG_FORMAT = 1
 
@@ -29,6 +32,8 @@ class LoggedTalk:
     compute_ms: float | None = None
     settings: dict[str, Any] | None = None
     memory_mb: float | None = None
+    index: int | None = None
+    elapsed: list[float] | None = None
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
@@ -44,11 +49,21 @@ class LoggedTalk:
             compute_ms=line.get("compute_ms"),
             settings=line.get("simulagents"),
             memory_mb=line.get("memory_mb"),
+            index=line.get("index"),
+            elapsed=line.get("elapsed"),
         )
 
     @property
     def target_lang(self) -> str | None:
         return self.settings["options"]["target_lang"] if self.settings else None
+
+    @property
+    def costs(self) -> list[tuple[float, float]]:
+        """`chunk_times`, or what a stock SimulEval log tells of them: the compute from one word to the next."""
+        if self.chunk_times or not self.elapsed:
+            return self.chunk_times or []
+        spent = {delay: elapsed - delay for delay, elapsed in zip(self.delays, self.elapsed, strict=False)}
+        return [(delay, max(spent[delay] - spent.get(before, 0), 0)) for before, delay in pairwise([-1.0, *spent])]
 
     def units(self, by_character: bool) -> list[str]:
         units = list("".join(self.prediction.split())) if by_character else self.prediction.split()
@@ -80,7 +95,11 @@ def aware_delays(delays: Sequence[float], chunk_times: Sequence[tuple[float, flo
 def read_log(path: Path) -> list[LoggedTalk]:
     """In SimulEval's format or in simulstream's. A folder stands for its instances.log."""
     path, lines = path / "instances.log" if path.is_dir() else path, {}
-    for number, text in enumerate(read_text(path).split("\n"), 1):
+    texts = read_text(path).split("\n")
+    if len(texts) > 1 and texts[-1].startswith("{") and not _is_whole(texts[-1]):
+        logger.warning("the last line of %s is cut off, as by a kill or a full disk, and is left out", path)
+        texts.pop()
+    for number, text in enumerate(texts, 1):
         if text.strip():
             with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
                 lines[number] = json.loads(text)
@@ -100,13 +119,13 @@ def _naming(place: str, kind: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"{place} has no {error} field") from None
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"{place} is not {kind}: {error}") from None
 
 
 def simuleval_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
     for index, talk in enumerate(talks):
-        arrivals, costs = zip(*talk.chunk_times or [(0.0, 0.0)], strict=True)
+        arrivals, costs = zip(*talk.costs or [(0.0, 0.0)], strict=True)
         spent = [0.0, *accumulate(costs)]
         yield {
             "index": index,
@@ -130,7 +149,7 @@ def simulstream_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
         words, costs = defaultdict(list), defaultdict[float, float](float)
         for word, delay in zip(talk.units(len(talk.prediction.split()) != len(talk.delays)), talk.delays, strict=True):
             words[delay].append(word)
-        for arrival, compute in talk.chunk_times or []:
+        for arrival, compute in talk.costs:
             costs[arrival] += compute
         for time in sorted({*words, *costs, talk.source_length or 0}):
             times = {"total_audio_processed": time / 1000, "computation_time": costs[time] / 1000}
@@ -152,12 +171,23 @@ def finished_lines(path: Path) -> list[str]:
     *whole, rest = path.read_bytes().split(b"\n")
     if rest:
         with path.open("r+b") as file:
-            try:
-                json.loads(rest)
-            except ValueError:
-                file.truncate(path.stat().st_size - len(rest))
-            else:
+            if _is_whole(rest):
                 file.seek(0, os.SEEK_END)
                 file.write(b"\n")
                 whole.append(rest)
+            else:
+                file.truncate(path.stat().st_size - len(rest))
     return [line.decode() for line in whole if line.strip()]
+
+
+def resumed_talks(log: Path) -> list[LoggedTalk]:
+    """Readies the log for more."""
+    return read_log(log) if finished_lines(log) else []
+
+
+def _is_whole(line: str | bytes) -> bool:
+    try:
+        json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return True

@@ -58,14 +58,15 @@ def mwer_segments(words: Sequence[str], references: Sequence[str], by_character:
         from mweralign.segmenter import CJSegmenter
 
     def tokenized(text: str) -> str:
-        text = " ".join(CJSegmenter().encode("".join(text.split()))) if by_character else text.replace("\t", " ")
+        text = " ".join(CJSegmenter().encode(" ".join(text.split()))) if by_character else text.replace("\t", " ")
         return text.replace("###", "#_#")  # its separator of alternative references
 
     filled = [index for index, reference in enumerate(references) if reference]
     if not words or not filled:
         return [0] * len(words)
+    separator = "" if by_character else " "
     with _without_native_stderr():
-        lines = align_texts("\n".join(tokenized(references[i]) for i in filled), tokenized(" ".join(words)))
+        lines = align_texts("\n".join(tokenized(references[i]) for i in filled), tokenized(separator.join(words)))
     sizes = [len("".join(line.split()) if by_character else line.split()) for line in lines.split("\n")]
     return [index for index, size in zip(filled, sizes, strict=True) for _ in range(size)]
 

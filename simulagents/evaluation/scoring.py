@@ -129,9 +129,13 @@ class Scores:
         ):
             return Measure(statistics)
         assignment = self._mwer_assignment if key == "stream_laal" else self.assignment
+        references = [reference for talk in self._references for reference in talk]
         for index, instance in enumerate(self._instances(assignment, aware)):
-            if key == "stream_laal":  # simulstream does not count a double space as a word; OmniSTEval does
-                instance.reference = " ".join(filter(None, instance.reference.split(" ")))
+            if key == "stream_laal":
+                # Unlike OmniSTEval, simulstream counts a space as a character, and a double one not as a word.
+                units = references[index] if self.by_character else filter(None, references[index].split(" "))
+                instance.reference = " ".join(unit.replace(" ", "_") for unit in units)
+                instance.latency_unit = "word"
             if instance.source_length and not math.isnan(value := _FORMULAS[key]([instance])):
                 statistics[index] = value, 1
         return Measure(statistics)

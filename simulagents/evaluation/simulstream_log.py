@@ -26,7 +26,8 @@ def recordings_of(lines: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 def _recording(name: str, chunks: list[dict[str, Any]]) -> dict[str, Any]:
     times = [(round(1000 * chunk["total_audio_processed"], 4), 1000 * chunk["computation_time"]) for chunk in chunks]
     everything = "".join(token for chunk in chunks for token in chunk["generated_tokens"])
-    byte_level = "Ġ" in everything
+    # Ġ is a space in byte-level tokens, but a letter in Maltese, whose bytes would not be UTF-8.
+    byte_level = everything.count("Ġ") > byte_level_bytes(everything).decode(errors="replace").count("\ufffd")
     by_character = is_mostly_unspaced(
         byte_level_bytes(everything).decode(errors="ignore") if byte_level else everything
     )
@@ -57,6 +58,6 @@ def _recording(name: str, chunks: list[dict[str, Any]]) -> dict[str, Any]:
         "prediction": ("" if by_character else " ").join(units),
         "delays": delays,
         "source_length": times[-1][0] if times else 0,
-        "chunk_times": times,
+        "chunk_times": times if any(compute for _, compute in times) else None,
         "compute_ms": sum(compute for _, compute in times),
     }

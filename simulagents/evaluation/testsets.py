@@ -2,6 +2,7 @@
 
 import math
 import operator
+import reprlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,8 +16,9 @@ import yaml
 
 from simulagents.audio import check_audio
 from simulagents.errors import InputError
-from simulagents.files import fingerprint
+from simulagents.files import fingerprint, read_text
 
+_SEGMENTS_MEGABYTES = 16  # about 150,000 segments
 TO_THE_END = 1e12  # the duration of a segment that is a whole clip, whose header may be off by some samples
 
 
@@ -42,15 +44,6 @@ class Recording:
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.path)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        raise InputError(f"no such file: {path}") from None
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
 
 
 def read_aligned_lines(path: Path, count: int, counted: str) -> list[str]:
@@ -123,7 +116,9 @@ def read_segments(path: Path) -> list[tuple[str, Segment]]:
     """A YAML or JSON list of `wav`, and of `offset` and `duration` in seconds."""
     try:
         # BaseLoader leaves a talk called 007 or 1.10 as it is. YAML reads JSON too, but not its tabs.
-        entries = yaml.load(read_text(path).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        entries = yaml.load(
+            read_text(path, _SEGMENTS_MEGABYTES).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+        )
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML or JSON: {error}") from None
     if not isinstance(entries, list) or not entries:
@@ -156,7 +151,7 @@ def _ms(entry: dict[str, Any], key: str, where: str) -> float:
     except (KeyError, TypeError, ValueError):
         seconds = math.nan
     if not 0 <= seconds < math.inf:
-        raise InputError(f"{where} needs its {key} in seconds, such as 2.5, and has {entry.get(key)!r}")
+        raise InputError(f"{where} needs its {key} in seconds, such as 2.5, and has {reprlib.repr(entry.get(key))}")
     return seconds * 1000
 
 

@@ -9,7 +9,8 @@ import transformers
 from packaging.version import Version
 
 from simulagents.errors import InputError
-from simulagents.models.checkpoint import Checkpoint, naming_the_model
+from simulagents.models.checkpoint import Checkpoint
+from simulagents.models.files import naming_the_model
 from simulagents.options import Options, default_model
 
 # A checkpoint's `model_type`, and the class in this package that runs it.

@@ -1,27 +1,22 @@
-"""What all families share: reading a checkpoint, checking a task against it, and holding its weights."""
+"""What all families share: checking a task against a checkpoint, and holding its weights."""
 
 import copy
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
-from transformers import AutoTokenizer
-from transformers.utils import cached_file
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
-from simulagents.errors import InputError, one_line
-from simulagents.files import fingerprint
+from simulagents.errors import InputError
 from simulagents.languages import UNPUNCTUATED, UNSPACED, language_name
 from simulagents.models import tap
 from simulagents.models.decoder import Network, Window
+from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, choose_hardware, device_map
 from simulagents.models.packing import pack_linears
 from simulagents.models.protocols import Decoder
@@ -45,10 +40,9 @@ _COMMON_DEFAULTS = {
 }
 
 
-class Checkpoint(ABC):
+class Checkpoint(CheckpointFiles, ABC):
     """A `SpeechModel` in the format of transformers."""
 
-    network_class: ClassVar[Any]
     extractor_class: ClassVar[Any]
     attention_policy: ClassVar[str]
     defaults: ClassVar[dict[str, Any]]
@@ -60,10 +54,9 @@ class Checkpoint(ABC):
     spreads_over_gpus: ClassVar[bool] = False
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
-        self.name, self._path, self._asked_revision = name, path, revision
+        super().__init__(name, path, revision)
         self._networks: dict[tuple[str, str | None], tuple[Network, torch.Tensor]] = {}
         self._lock = threading.Lock()
-        self.read_files()
 
     # What a family has to say.
 
@@ -99,39 +92,6 @@ class Checkpoint(ABC):
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
         raise InputError(f"{self.name} can't detect the language; give source_lang")
 
-    # Files.
-
-    def read_files(self) -> None:
-        """All that it takes to check a task."""
-        self.config = self.read(self.network_class.config_class)
-        self.revision = None if Path(self._path).is_dir() else self.file("config.json").parent.name
-        self.tokenizer = self.read_tokenizer()
-        self.ids: dict[str, int] = self.tokenizer.get_vocab()
-
-    def read(self, kind: Any, **settings: Any) -> Any:
-        return kind.from_pretrained(self._path, revision=self._asked_revision, **settings)
-
-    def read_tokenizer(self) -> Any:
-        return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
-
-    @cached_property
-    def identity(self) -> str:
-        """Differs whenever the weights do."""
-        return fingerprint(Path(self._path)) if self.revision is None else f"{self._path}@{self.revision}"
-
-    def file(self, name: str) -> Path:
-        return Path(cached_file(self._path, name, revision=self._asked_revision))
-
-    def token(self, text: str) -> int:
-        if text not in self.ids:
-            raise InputError(f"the tokenizer of {self.name} lacks {text}; save the processor beside the weights")
-        return self.ids[text]
-
-    def encode(self, text: str) -> list[int]:
-        """A tag in a user's text stays text."""
-        with self._lock:  # that setting changes the tokenizer for the length of the call
-            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
-
     @cached_property
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.tokenizer, self.config.get_text_config(decoder=True).vocab_size, self.end_tokens())
@@ -150,9 +110,7 @@ class Checkpoint(ABC):
     # Options.
 
     def prepare(self, options: Options) -> Options:
-        with naming_the_model(self.name):
-            options = self.resolve(options)
-            self.network(options)
+        self.network(options := self.resolve(options))
         return options
 
     def preload(self, options: Options) -> None:
@@ -160,8 +118,7 @@ class Checkpoint(ABC):
         if options.source_lang and options.target_lang:
             self.prepare(options)
         else:
-            with naming_the_model(self.name):
-                self.network(choose_hardware(options, self.precisions))
+            self.network(choose_hardware(options, self.precisions))
 
     def resolve(self, options: Options) -> Options:
         """`prepare` without loading the weights."""
@@ -215,9 +172,13 @@ class Checkpoint(ABC):
         too_large = InputError(f"{self.name} does not fit in the free memory of the GPUs")
         try:
             network, report = self.read(
-                self.network_class, attn_implementation=attention, output_loading_info=True, **settings
+                self.network_class,
+                attn_implementation=attention,
+                output_loading_info=True,
+                use_kernels=False,  # on a GPU, it would fetch code from the Hub and run it
+                **settings,
             )
-        except ValueError as error:
+        except InputError as error:
             raise too_large if "offload_folder" in str(error) else error from None
         if missing := sorted(report["missing_keys"]):
             raise InputError(f"{self.name} lacks {len(missing)} weights, such as {missing[0]}")
@@ -269,11 +230,3 @@ def on_device(inputs: dict[str, torch.Tensor], network: Network) -> dict[str, to
         name: value.to(network.device, network.dtype if value.is_floating_point() else None)
         for name, value in inputs.items()
     }
-
-
-@contextmanager
-def naming_the_model(name: str) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"can't load model {name}: {one_line(error)}") from error

@@ -99,7 +99,9 @@ class Fairseq2S2t(Checkpoint):
         inputs = self.extract(audio)
         starts = np.arange(-(-inputs["features"].shape[1] // 4)) * _SAMPLES_PER_POSITION
         prompt = self.tokenizer.create_encoder(lang=options.target_lang).prefix_indices.tolist()
-        return Window(audio, inputs, prompt, starts[starts < len(audio)], self.config.max_target_seq_len - len(prompt) - 1)
+        return Window(
+            audio, inputs, prompt, starts[starts < len(audio)], self.config.max_target_seq_len - len(prompt) - 1
+        )
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)

@@ -13,6 +13,7 @@ from simulagents.audio import Samples
 from simulagents.errors import InputError
 from simulagents.models import tap
 from simulagents.models.decoder import Network
+from simulagents.models.files import naming_the_model
 from simulagents.models.speech_llm import DOA_DEFAULTS, Inputs, SpeechLlm
 from simulagents.options import Options
 
@@ -55,11 +56,11 @@ class Phi4(SpeechLlm):
 
     def load(self, options: Options, attention: str = tap.IMPLEMENTATION) -> Network:
         # Without the adapter nothing fails: the model just answers that it can't listen.
-        try:
+        if not self.has_file(weights := "speech-lora/adapter_model.safetensors"):
+            raise InputError(f"{self.name} needs its speech-lora folder to hear")
+        with naming_the_model(self.name):
             settings = json.loads(self.file("speech-lora/adapter_config.json").read_text(encoding="utf-8"))
-            adapter = load_file(self.file("speech-lora/adapter_model.safetensors"))
-        except OSError as error:
-            raise InputError(f"{self.name} needs its speech-lora folder to hear: {error}") from error
+            adapter = load_file(self.file(weights))
         network = super().load(options, attention)
         scale = settings["lora_alpha"] / (math.sqrt(settings["r"]) if settings.get("use_rslora") else settings["r"])
         self._merge(adapter, scale, dict(network.named_parameters()))

@@ -65,7 +65,9 @@ class Seamless(Checkpoint):
         # The adaptor's convolution is centred on each stride.
         starts = (np.arange(count) * stride - kernel // 2).clip(0) * _SAMPLES_PER_FRAME
         prompt = [self.config.decoder_start_token_id, self._language_tokens[str(options.target_lang)]]
-        return Window(audio, inputs, prompt, starts[starts < len(audio)], self.config.max_position_embeddings - len(prompt))
+        return Window(
+            audio, inputs, prompt, starts[starts < len(audio)], self.config.max_position_embeddings - len(prompt)
+        )
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)

@@ -60,10 +60,9 @@ class Whisper(Checkpoint):
 
     @cached_property
     def _generation(self) -> GenerationConfig:
-        try:
+        if self.has_file("generation_config.json"):
             return self.read(GenerationConfig)
-        except OSError:
-            return GenerationConfig.from_model_config(self.config)
+        return GenerationConfig.from_model_config(self.config)
 
     def end_tokens(self) -> Collection[int]:
         return [self.token("<|endoftext|>")]
@@ -139,7 +138,9 @@ class Whisper(Checkpoint):
     def _window(self, audio: Samples, prompt: list[int], inputs: dict[str, torch.Tensor]) -> Window:
         starts = np.arange(0, len(audio), SAMPLES_PER_FRAME)
         capacity = self.config.max_target_positions - len(prompt)
-        return Window(audio, inputs, prompt, starts, capacity, banned_first=self._generation.begin_suppress_tokens or [])
+        return Window(
+            audio, inputs, prompt, starts, capacity, banned_first=self._generation.begin_suppress_tokens or []
+        )
 
     def window(self, audio: Samples, options: Options) -> Window:
         return self._window(audio, self._prompt([], options), self.extract(audio))

@@ -8,8 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import simulagents
 from simulagents.evaluation.bootstrap import RESAMPLES
+from simulagents.files import write_atomically
 from simulagents.report import figures, tables
-from simulagents.sweeps.folders import slug, write_atomically
+from simulagents.sweeps.folders import slug
 from simulagents.sweeps.results import Result
 
 

@@ -16,9 +16,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import simulagents
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import read_log, simulstream_lines
-from simulagents.languages import UNSPACED
+from simulagents.evaluation.scoring import bleu_tokenizer_for
 from simulagents.submission.choice import Entry
-from simulagents.submission.validation import validate
+from simulagents.submission.validation import scoring_config, validate
 
 PORT = 8080
 
@@ -50,6 +50,7 @@ def write_bundle(
             "contact": contact,
             "port": PORT,
             "python": python,
+            "bleu_tokenizer_for": bleu_tokenizer_for,
         }
         for name in ("Dockerfile", "README.md"):
             (folder / name).write_text(templates.get_template(f"{name}.jinja").render(facts), encoding="utf-8")
@@ -72,9 +73,11 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
 
     settings = talks[0].settings or {}
     options = {name: value for name, value in settings["options"].items() if value is not None and name != "device"}
-    if len({(talk.settings or {})["options"].get("terms") for talk in talks}) > 1:
+    if entry.has_contexts:  # the log's terms are those of the first dev talk
         options.pop("terms", None)
-        options["contexts"] = "contexts/list.txt"
+        options |= {"contexts": "contexts/list.txt"} | ({"terms": entry.terms} if entry.terms else {})
+    if options["model"].startswith("fairseq2:"):
+        raise InputError(f"{entry.name} is a fairseq2 model, for which no image can be made")
     if revision := settings["model_revision"]:
         options["model"] = f"{options['model'].partition('@')[0]}@{revision}"
     elif not Path(options["model"]).is_dir():
@@ -82,10 +85,7 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     else:
         shutil.copytree(options["model"], folder / "model")
         options["model"] = f"./{entry.pair}/model"
-    scoring = {
-        "detokenizer_type": "simuleval",
-        "latency_unit": "char" if options["target_lang"] in UNSPACED else "word",
-    }
+    scoring = scoring_config(options["target_lang"])
     config = {"type": "simulagents.simulstream.Processor", "speech_chunk_size": options.pop("chunk_ms") / 1000}
     _write_yaml(folder / "scoring.yaml", scoring)
     _write_yaml(folder / "processor.yaml", config := config | scoring | options)

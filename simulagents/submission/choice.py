@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simulagents.errors import InputError, unknown_name
-from simulagents.evaluation.testsets import read_text
+from simulagents.files import read_text
 from simulagents.submission import REGIMES, in_regime
 
 
@@ -18,6 +18,8 @@ class Entry:
     run_folder: Path
     test_set_folder: Path
     summary: dict[str, Any]
+    terms: str | None  # the system's own
+    has_contexts: bool
 
 
 def choose(comparison: Path, regime: str, test_sets: Sequence[str] | None) -> list[Entry]:
@@ -35,7 +37,8 @@ def choose(comparison: Path, regime: str, test_sets: Sequence[str] | None) -> li
         runs = [run for run in results["runs"] if run["test_set"] == name and run["folder"] and not run["offline"]]
         best = _best(runs, regime, name)
         label = f"{best['system']} {best['label']}".strip()
-        entries[pair] = Entry(pair, label, comparison / best["folder"], comparison / test_set["folder"], best["scores"])
+        folders = comparison / best["folder"], comparison / test_set["folder"]
+        entries[pair] = Entry(pair, label, *folders, best["scores"], best["terms"], test_set["contexts"])
     return list(entries.values())
 
 

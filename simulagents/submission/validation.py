@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from omnisteval import evaluate_instances, resegment
@@ -12,7 +13,8 @@ from simulagents.errors import InputError, at_key
 from simulagents.evaluation.diagnosis import stalls
 from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
-from simulagents.evaluation.testsets import read_segmentation
+from simulagents.evaluation.testsets import read_segmentation, write_segmentation
+from simulagents.languages import UNSPACED
 from simulagents.settings import processor_options, read_settings
 from simulagents.submission import REGIMES, in_regime
 
@@ -25,15 +27,17 @@ def validate(bundle: Path, regime: str) -> dict[str, dict[str, float]]:
         raise InputError(f"{bundle} lacks {missing[0]}")
     scores = {}
     for folder in pairs:
-        with at_key(folder.name):
-            scores[folder.name] = _validate_pair(folder, regime)
+        with at_key(folder.name), tempfile.TemporaryDirectory() as scratch:
+            scores[folder.name] = _validate_pair(folder, regime, Path(scratch))
     return scores
 
 
-def _validate_pair(folder: Path, regime: str) -> dict[str, float]:
-    segments, references, log, config = (
-        folder / name for name in ("segments.yaml", "references.txt", "simulstream.jsonl", "scoring.yaml")
-    )
+def scoring_config(language: str) -> dict[str, str]:
+    return {"detokenizer_type": "simuleval", "latency_unit": "char" if language in UNSPACED else "word"}
+
+
+def _validate_pair(folder: Path, regime: str, scratch: Path) -> dict[str, float]:
+    log, config = folder / "simulstream.jsonl", folder / "scoring.yaml"
     options = processor_options(read_settings(folder / "processor.yaml"))
     logged = (read_log(folder)[0].settings or {}).get("options", {})
     for name, value in logged.items():
@@ -42,7 +46,13 @@ def _validate_pair(folder: Path, regime: str) -> dict[str, float]:
                 f"processor.yaml has {name}={getattr(options, name)}, but the dev log was made with {value}"
             )
     language = str(options.target_lang)
-    ours = Scores(read_log(log), read_segmentation(segments, references), language)
+    # The official tools would run Python tags in a YAML file, and load a model that the config names.
+    if read_settings(config) != scoring_config(language):
+        raise InputError(f"scoring.yaml must hold {scoring_config(language)}")
+    segmentation = read_segmentation(folder / "segments.yaml", folder / "references.txt")
+    write_segmentation(segmentation or {}, scratch)
+    segments, references = scratch / "segments.yaml", scratch / "references.txt"
+    ours = Scores(read_log(log), segmentation, language)
     if stalled := stalls(ours):
         raise InputError(f"it stalls in {stalled[0]}")
 
@@ -62,6 +72,7 @@ def _validate_pair(folder: Path, regime: str) -> dict[str, float]:
     files = {"--eval-config": config, "--log-file": log, "--reference": references, "--audio-definition": segments}
     command = [
         sys.executable,
+        "-P",  # not the modules of the working folder, which may be the bundle
         "-m",
         "simulstream.metrics.score_latency",
         "--scorer=stream_laal",

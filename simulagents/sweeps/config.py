@@ -130,7 +130,7 @@ def _model_name(name: str, beside: Path) -> str:
 def _test_set(entry: Any, beside: Path) -> TestSetSpec:
     entry = _mapping(entry, ["path", *_LANGUAGES, "segments", "limit", "contexts"], ["path", "source_lang"])
     source = language_code(_text(entry["source_lang"]))
-    target = language_code(_text(entry.get("target_lang", source)))
+    target = str(Options(target_lang=_text(entry.get("target_lang", source))).target_lang)  # which checks its script
     bundled = entry["path"] == _BUNDLED_SAMPLE
     folder = Path(simulagents.__file__).parent / "sample" if bundled else _path(entry["path"], beside)
     segments = _path(entry["segments"], beside) if "segments" in entry else None

@@ -5,6 +5,8 @@ import hashlib
 import itertools
 import json
 import re
+import sys
+from collections.abc import Collection
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -12,18 +14,33 @@ from typing import Any
 
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
-from simulagents.evaluation.testsets import read_text
+from simulagents.files import read_text, unused_name, write_atomically
 from simulagents.options import Options
 from simulagents.sweeps.config import Run
 
 RUN_FORMAT = 1
+_REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json")
 _PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy")
 
 
-def write_atomically(path: Path, text: str) -> None:
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+def claim(output: Path) -> None:
+    """Mark the folder as a comparison's, unless that would put files of others at risk."""
+    marker = output / ".simulagents"
+    if not marker.exists() and (taken := [name for name in _REPORT if (output / name).exists()]):
+        raise InputError(f"{output / taken[0]} is not from a comparison, and would be replaced; give another --output")
+    output.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+
+
+def keep_earlier_report(output: Path, runs: Collection[tuple[str, str]]) -> None:
+    """Move it aside if it has a run, by test set and by folder or system, that is not among `runs`."""
+    earlier = json.loads(read_text(index))["runs"] if (index := output / "results.json").exists() else []
+    if any((run["test_set"], run["folder"] or run["system"]) not in runs for run in earlier):
+        (aside := unused_name(output / "earlier-report")).mkdir()
+        for name in _REPORT:
+            if (output / name).exists():
+                (output / name).rename(aside / name)
+        print(f"The earlier report had other runs, and is now in {aside}", file=sys.stderr)
 
 
 def slug(text: str) -> str:

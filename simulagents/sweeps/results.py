@@ -12,8 +12,9 @@ from simulagents.evaluation import comet
 from simulagents.evaluation.diagnosis import diagnose, stalls
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import write_segmentation
+from simulagents.files import write_atomically
 from simulagents.sweeps.config import Run
-from simulagents.sweeps.folders import RUN_FORMAT, slug, write_atomically
+from simulagents.sweeps.folders import RUN_FORMAT, keep_earlier_report, slug
 
 if TYPE_CHECKING:
     from simulagents.sweeps.sweep import Sweep
@@ -120,6 +121,21 @@ def _distance(one: float, other: float) -> float:
 
 def write_index(sweep: "Sweep", results: list[Result]) -> None:
     """results.json and a copy of the references, so that the folder is all that `submit` needs."""
+    runs: list[dict[str, Any]] = [
+        {
+            "test_set": result.run.test_set,
+            "system": result.run.system,
+            "label": result.run.label,
+            "folder": result.folder and result.folder.relative_to(sweep.output).as_posix(),
+            "offline": result.offline,
+            "terms": result.run.options and result.run.options.terms,
+            "quality": result.qualities[0],
+            "stalls": stalls(result.scores),
+            "scores": result.summary,
+        }
+        for result in results
+    ]
+    keep_earlier_report(sweep.output, {(run["test_set"], run["folder"] or run["system"]) for run in runs})
     test_sets = {}
     for name, scores in {result.run.test_set: result.scores for result in results}.items():
         corpus, folder = sweep.config.test_sets[name].corpus, Path("test_sets") / slug(name)
@@ -127,22 +143,10 @@ def write_index(sweep: "Sweep", results: list[Result]) -> None:
             "source_lang": corpus.source_lang,
             "target_lang": corpus.target_lang,
             "folder": folder.as_posix(),
+            "contexts": sweep.config.test_sets[name].contexts is not None,
         }
         talks = zip(scores.talks, scores.segments, strict=True)
         write_segmentation({PureWindowsPath(talk.source).name: parts for talk, parts in talks}, sweep.output / folder)
-    runs = [
-        {
-            "test_set": result.run.test_set,
-            "system": result.run.system,
-            "label": result.run.label,
-            "folder": result.folder and result.folder.relative_to(sweep.output).as_posix(),
-            "offline": result.offline,
-            "quality": result.qualities[0],
-            "stalls": stalls(result.scores),
-            "scores": result.summary,
-        }
-        for result in results
-    ]
     write_atomically(
         sweep.output / "results.json",
         json.dumps({"format": RUN_FORMAT, "test_sets": test_sets, "runs": runs}, indent=1),

@@ -32,6 +32,11 @@ def model_name(run: Run) -> str:
     return run.options.model or default_model(run.options.policy)
 
 
+def _weights(run: Run) -> tuple[str, ...]:
+    assert run.options is not None
+    return model_name(run), run.options.device, run.options.precision or ("fp32" if run.options.exact else "")
+
+
 class Sweep:
     """It holds no weights, so it can be sent to a worker."""
 
@@ -99,20 +104,21 @@ class Sweep:
     def unfinished(self) -> list[Run]:
         """Those of one model together."""
         runs = [run for run in self.config.runs if run.options and not self.folders(run)[-1].finished]
-        return sorted(runs, key=lambda run: (model_name(run), str(run.options and run.options.precision)))
+        return sorted(runs, key=_weights)
 
     def work(self, runs: Sequence[Run]) -> None:
         """A run that fails leaves its reason in its folder, and the next one starts."""
         model: Checkpoint | None = None
+        loaded = None
 
         def carry_out(folder: RunFolder) -> None:
-            nonlocal model
+            nonlocal model, loaded
             folder.path.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.path / ".lock"):  # a worker of an earlier call may still be at it
                 folder.error.unlink(missing_ok=True)
                 try:
-                    if model is None or model.name != model_name(folder.run):
-                        model = None
+                    if model is None or loaded != _weights(folder.run):  # two copies might not fit
+                        model, loaded = None, _weights(folder.run)
                         gc.collect()
                         model = read_model(model_name(folder.run))
                     self._stream_recordings(folder, model)

@@ -1,0 +1,37 @@
+"""Keeps SimulEval from losing results. By itself it empties an old log, and buffers the lines of the new one."""
+
+import logging
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from simuleval.evaluator import evaluator
+
+from simulagents.errors import exit_on_input_error
+from simulagents.evaluation.logs import LoggedTalk, resumed_talks
+from simulagents.files import unused_name
+
+logger = logging.getLogger("simulagents")
+
+
+def protect_log(args: Namespace, check_resumable: Callable[[list[LoggedTalk]], None]) -> None:
+    """To be called before SimulEval builds its evaluator."""
+    log = Path(args.output) / "instances.log"
+    if args.continue_unfinished:
+        check_resumable(resumed_talks(log))
+    elif log.exists() and log.stat().st_size:
+        logger.warning("the earlier log is now %s", log.rename(unused_name(log)))
+    vars(evaluator)["open"] = _open  # in that module alone
+
+
+def _open(path: Path, mode: str = "r") -> Any:
+    return _appending(path) if mode == "a" else path.open(mode)
+
+
+@contextmanager
+def _appending(path: Path) -> Iterator[IO[str]]:
+    """SimulEval does all its inference within this, so a full disk or a full GPU is explained here."""
+    with exit_on_input_error(), path.open("a", buffering=1) as file:
+        yield file

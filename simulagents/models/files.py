@@ -1,0 +1,80 @@
+"""A checkpoint's files and its tokenizer: all that it takes to check a task, without the weights."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+from transformers import AutoTokenizer
+from transformers.utils import cached_file
+
+from simulagents.errors import InputError, is_out_of_memory, one_line
+from simulagents.files import fingerprint
+
+
+class CheckpointFiles:
+    network_class: ClassVar[Any]
+
+    def __init__(self, name: str, path: str, revision: str | None) -> None:
+        self.name, self._path, self._asked_revision = name, path, revision
+        self._tokenizer_lock = threading.Lock()
+        self.read_files()
+
+    def read_files(self) -> None:
+        self.revision = None if Path(self._path).is_dir() else self.file("config.json").parent.name
+        self._asked_revision = self.revision  # a branch could move between two files
+        self.config = self.read(self.network_class.config_class)
+        # Several of transformers' quantizers fetch code from the Hub and run it.
+        if any(getattr(part, "quantization_config", None) for part in (self.config, self.config.get_text_config())):
+            raise InputError(f"{self.name} is quantised, which is not supported; use the model that it was made from")
+        self.tokenizer = self.read_tokenizer()
+        self.ids: dict[str, int] = self.tokenizer.get_vocab()
+
+    def read(self, kind: Any, **settings: Any) -> Any:
+        with naming_the_model(self.name):
+            return kind.from_pretrained(self._path, revision=self._asked_revision, **settings)
+
+    def file(self, name: str) -> Path:
+        with naming_the_model(self.name):
+            return Path(cached_file(self._path, name, revision=self._asked_revision))
+
+    def has_file(self, name: str) -> bool:
+        """A download that fails is an error, not a missing file."""
+        try:
+            return self.file(name).exists()
+        except InputError as error:
+            if "does not appear to have" in str(error):  # transformers raises OSError for either
+                return False
+            raise
+
+    def read_tokenizer(self) -> Any:
+        return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs whenever the weights do."""
+        return fingerprint(Path(self._path)) if self.revision is None else f"{self._path}@{self.revision}"
+
+    def token(self, text: str) -> int:
+        if text not in self.ids:
+            raise InputError(f"the tokenizer of {self.name} lacks {text}; save the processor beside the weights")
+        return self.ids[text]
+
+    def encode(self, text: str) -> list[int]:
+        """A tag in a user's text stays text."""
+        with self._tokenizer_lock:  # that setting changes the tokenizer for the length of the call
+            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+
+@contextmanager
+def naming_the_model(name: str) -> Iterator[None]:
+    """Broken files and downloads come as errors of many kinds, from half a dozen libraries."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        advice = "" if Path(name).is_dir() else " (If a download broke off, the same command goes on with it.)"
+        raise InputError(f"can't load model {name}: {one_line(error)}{advice}") from error
