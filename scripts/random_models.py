@@ -83,7 +83,10 @@ def random_model(size: str, folder: Path) -> Checkpoint:
         torch.manual_seed(0)
         with torch.device(options.device):
             dtype = DTYPES[str(options.precision)]
-            return model.network_class._from_config(model.config, dtype=dtype, attn_implementation=attention).eval()
+            network = model.network_class._from_config(model.config, dtype=dtype, attn_implementation=attention)
+        for weight in network.parameters():  # as in the published checkpoints, which are saved in bf16
+            weight.data.copy_(weight.data.bfloat16())
+        return network.eval()
 
     # The real vocabularies have text in nearly every row, so there is next to nothing to ban.
     vars(model).update(load=load, banned_tokens=lambda: [model.token("<|audio_pad|>")])

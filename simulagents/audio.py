@@ -48,7 +48,7 @@ class Resampler:
     def convert_frame(self, frame: av.AudioFrame | None) -> Samples:
         """None gives the samples that the filter still holds."""
         pieces = []
-        setup = frame and (frame.format.name, frame.layout.name, frame.sample_rate)
+        setup = (frame.format.name, frame.layout.name, frame.sample_rate) if frame else None
         if setup != self._setup:  # broadcasts and joined files change it on the way
             pieces = self._resampler.resample(None) if self._setup else []
             self._resampler: av.AudioResampler = av.AudioResampler(format="fltp", rate=SAMPLE_RATE)
@@ -157,7 +157,7 @@ def _blocks(container: InputContainer, name: str | None) -> Iterator[Samples]:
     """Gaps in the track become silence, so that times are those that a player shows."""
     resampler, due = Resampler(), (container.start_time or 0) / av.time_base
     for frame in _frames(container, name):
-        gap = 0 if frame.pts is None else frame.time - due
+        gap = 0 if frame.time is None else frame.time - due
         if _SHORTEST_GAP < gap < _LONGEST_GAP:
             yield resampler.convert_frame(None)
             for left in range(round(gap * SAMPLE_RATE), 0, -SAMPLE_RATE):

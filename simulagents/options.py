@@ -65,6 +65,7 @@ class Options:
     repetition_penalty: float | None = _option(float, "makes tokens that came before less likely; 1 is off", least=1)
     no_repeat_ngram: int | None = _option(int, "forbid a second n-gram of this many tokens; 0 is off")
     prompt: str | None = _option(str, "a speech LLM's instruction; {source} and {target} become the languages")
+    instruction_first: bool | None = _option(bool, "put it before the audio, where it is computed only once")
     terms: str | None = _option(
         str, "names and terms that may be spoken, separated by commas, the most important first"
     )
@@ -138,6 +139,7 @@ class Options:
         switches = {
             "precision": self.precision in ("fp16", "bf16"),
             "padding_stride": (self.padding_stride or 1) > 1,
+            "instruction_first": self.instruction_first,
             "freeze_ms": self.freeze_ms,
             "skip_silence": self.skip_silence,
             "tta_stop_entropy": self.tta and self.tta_stop_entropy,

@@ -102,5 +102,11 @@ def looped_tokens(tokens: Sequence[object]) -> int:
     return 0
 
 
+def is_repetitive(tokens: Sequence[int]) -> bool:
+    """Whether most runs of four tokens have come before."""
+    runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
+    return len(tokens) > _LOOP_TOKENS and 2 * len(set(runs)) < len(runs)
+
+
 def byte_level_bytes(token: str) -> bytes:
     return token.translate(_TO_LATIN1).encode("latin-1", errors="replace")

@@ -3,6 +3,7 @@
 import logging
 from argparse import ArgumentParser, Namespace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from simuleval.agents import ReadAction, SpeechToTextAgent, WriteAction
@@ -81,10 +82,9 @@ class StreamingAgent(SpeechToTextAgent):
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
             self.model.prepare(self.options.with_defaults(terms=next((r.terms for r in recordings if r.terms), None)))
             if evaluates and self.args.output:
-                # Another loader's log has no settings to compare.
-                protect_log(
-                    self.args, lambda done: check_resumable(done if recordings else [], recordings, self._stream)
-                )
+                done = protect_log(Path(self.args.output) / "instances.log", self.args.continue_unfinished)
+                if recordings:  # another loader's log has no settings to compare
+                    check_resumable(done, recordings, self._stream)
 
     def _stream(self, recording: Recording | None) -> "Stream":
         from simulagents.segmented import new_stream

@@ -1,8 +1,7 @@
 """Keeps SimulEval from losing results. By itself it empties an old log, and buffers the lines of the new one."""
 
 import logging
-from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -16,14 +15,12 @@ from simulagents.files import unused_name
 logger = logging.getLogger("simulagents")
 
 
-def protect_log(args: Namespace, check_resumable: Callable[[list[LoggedTalk]], None]) -> None:
-    """To be called before SimulEval builds its evaluator."""
-    log = Path(args.output) / "instances.log"
-    if args.continue_unfinished:
-        check_resumable(resumed_talks(log))
-    elif log.exists() and log.stat().st_size:
-        logger.warning("the earlier log is now %s", log.rename(unused_name(log)))
+def protect_log(log: Path, continuing: bool) -> list[LoggedTalk]:
+    """To be called before SimulEval builds its evaluator. Returns the recordings that it will go on from."""
     vars(evaluator)["open"] = _open  # in that module alone
+    if not continuing and log.exists() and log.stat().st_size:
+        logger.warning("the earlier log is now %s", log.rename(unused_name(log)))
+    return resumed_talks(log)
 
 
 def _open(path: Path, mode: str = "r") -> Any:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from simulagents.evaluation.scoring import Scores
 
 DEFAULT_MODEL = "Unbabel/wmt22-comet-da"
-# Its torchmetrics imports pkg_resources, which later setuptools lack. Older Lightning runs code that a checkpoint names.
+# Its torchmetrics imports pkg_resources, which later setuptools lack. Older Lightning runs a checkpoint's code.
 _REQUIREMENTS = ["unbabel-comet==2.2.7", "setuptools<81", "pytorch-lightning>=2.6.6"]
 
 

@@ -114,11 +114,10 @@ def talks_of(
 
 def read_segments(path: Path) -> list[tuple[str, Segment]]:
     """A YAML or JSON list of `wav`, and of `offset` and `duration` in seconds."""
+    text = read_text(path, _SEGMENTS_MEGABYTES)
     try:
         # BaseLoader leaves a talk called 007 or 1.10 as it is. YAML reads JSON too, but not its tabs.
-        entries = yaml.load(
-            read_text(path, _SEGMENTS_MEGABYTES).expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-        )
+        entries = yaml.load(text.expandtabs(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except yaml.YAMLError as error:
         raise InputError(f"{path} is not valid YAML or JSON: {error}") from None
     if not isinstance(entries, list) or not entries:

@@ -28,7 +28,8 @@ def attention_forward(
             return (weights @ value[0]).transpose(0, 1)[None].contiguous(), None
         differentiated = query.requires_grad or key.requires_grad
         if query.dtype == torch.float32 and query.shape[2] >= _FEWEST_QUERIES_IN_FP32 and not differentiated:
-            heads = zip(query[0] * scale, key[0], value[0], strict=True)
+            # On other strides, oneDNN falls back to a kernel that is a hundred times slower.
+            heads = zip(*(part[0].contiguous() for part in (query * scale, key, value)), strict=True)
             outputs = [onednn_product(onednn_product(q, k, bias).softmax(-1), v.T) for q, k, v in heads]
             return torch.stack(outputs, dim=1)[None], None
     return sdpa_attention_forward(module, query, key, value, mask, **kwargs)

@@ -18,7 +18,7 @@ from simulagents.models import tap
 from simulagents.models.decoder import Network, Window
 from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, choose_hardware, device_map
-from simulagents.models.packing import pack_linears
+from simulagents.models.packing import pack_layers
 from simulagents.models.protocols import Decoder
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options, parse_indices
@@ -48,7 +48,14 @@ class Checkpoint(CheckpointFiles, ABC):
     defaults: ClassVar[dict[str, Any]]
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 0, "words": 10, "chars": 20}
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "fp32"}
-    unused_options: ClassVar[Collection[str]] = ("padding_stride", "context_tokens", "prompt", "terms")
+    unused_options: ClassVar[Collection[str]] = (
+        "padding_stride",
+        "freeze_ms",
+        "context_tokens",
+        "prompt",
+        "instruction_first",
+        "terms",
+    )
     detects_language = False
     adapts: ClassVar[bool] = False
     spreads_over_gpus: ClassVar[bool] = False
@@ -214,7 +221,7 @@ class Checkpoint(CheckpointFiles, ABC):
                 if options.device != "cpu":  # it plans anew for each length of the keys, which changes at every token
                     torch.backends.cuda.enable_cudnn_sdp(False)
                 self._networks[key] = network, banned.to(next(network.parameters()).device)
-                pack_linears(network)
+                pack_layers(network)
         return self._networks[key]
 
     def decoder_parts(self, window: Window, options: Options) -> tuple[Window, tap.Heads, Network, torch.Tensor]:

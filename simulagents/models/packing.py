@@ -85,17 +85,26 @@ def cpu_has_bf16() -> bool:
     return torch.backends.mkldnn.is_available() and any(map(features.get, ("amx_bf16", "avx512_bf16")))
 
 
+def _fits_fp16(weight: torch.Tensor) -> bool:
+    """As weights that were saved in 16 bits do. Of bf16, fp16 loses a few that are near zero, but less than the
+    rounding of fp32 does in any sum."""
+    return bool((weight.half().float() - weight).norm() <= torch.finfo(torch.float32).eps * weight.norm())
+
+
 def packed(linear: nn.Linear) -> nn.Module:
-    """The fastest layer with exactly these weights. Gradients pass through it, but the weights get none."""
+    """The fastest layer with these weights. Gradients pass through it, but the weights get none."""
     weight = linear.weight
     if not weight.is_cpu or "fbgemm" not in torch.backends.quantized.supported_engines:  # not x86
         return linear
     if weight.dtype == torch.float32:
-        return (_HalfWeightLinear if weight.half().float().equal(weight) else _OneDnnLinear)(weight, linear.bias)
+        return (_HalfWeightLinear if _fits_fp16(weight) else _OneDnnLinear)(weight, linear.bias)
     return _OneDnnLinear(weight, linear.bias) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
 
 
-def pack_linears(network: nn.Module) -> None:
+def pack_layers(network: nn.Module) -> None:
+    for convolution in network.modules():
+        if isinstance(convolution, nn.Conv2d) and convolution.weight.is_cpu:
+            convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)
     for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear]:
         layer: Any = network.get_submodule(name)
         if layer.weight.numel() >= FEWEST_WEIGHTS:

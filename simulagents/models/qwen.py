@@ -20,10 +20,14 @@ class Qwen(SpeechLlm):
     @abstractmethod
     def token_count(self, frames: int) -> int: ...
 
+    def convolved_frames(self) -> int:
+        """The mel frames that are convolved together, and whose positions are counted from 0."""
+        return 2 * self.config.audio_config.n_window
+
     def end_tokens(self) -> Collection[int]:
         return self.token("<|im_end|>"), self.token("<|endoftext|>")
 
-    def unchanged(self, inputs: Inputs, last: Inputs) -> tuple[int, Inputs]:
+    def unchanged(self, inputs: Inputs, last: Inputs, frozen_samples: int) -> tuple[int, Inputs]:
         # Compared, not inferred from time: a louder sound later on raises the floor of all features.
         new, old, size = inputs["input_features"], last["input_features"], self.block_frames()
         # The rest is encoded as it would be in the whole only if it has a full second, which sets the padding.
@@ -31,6 +35,8 @@ class Qwen(SpeechLlm):
         frames = 0
         while frames + size <= most and new[..., frames : frames + size].equal(old[..., frames : frames + size]):
             frames += size
+        unit = self.convolved_frames()
+        frames = max(frames, min(frozen_samples * _FRAMES_PER_SECOND // SAMPLE_RATE, most) // unit * unit)
         return self.token_count(frames), {name: value[..., frames:].contiguous() for name, value in inputs.items()}
 
 

@@ -74,7 +74,7 @@ class Qwen25Omni(_Omni):
         """Its publisher gives no list of languages."""
 
     def block_frames(self) -> int:
-        return 2 * self.config.audio_config.n_window
+        return self.convolved_frames()
 
     def token_count(self, frames: int) -> int:
         return (frames + 1) // 4

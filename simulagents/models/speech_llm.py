@@ -25,6 +25,7 @@ Inputs = dict[str, torch.Tensor]
 
 # The DOA paper's settings, with the middle one of its cutoffs.
 DOA_DEFAULTS = {"z_score": True, "cutoff_frames": 10, "max_audio_ms": 60_000}
+_AUDIO_THEN_INSTRUCTION = re.compile(r"((?:<\|audio\w+\|>|\[\w+AUDIO\])?\{audio\}(?:<\|audio\w+\|>)?)(\{instruction\})")
 
 
 class SpeechLlm(Checkpoint):
@@ -51,8 +52,8 @@ class SpeechLlm(Checkpoint):
     def token_starts(self, count: int) -> NDArray[np.int64]:
         return np.arange(count) * int(self.samples_per_token)
 
-    def unchanged(self, inputs: Inputs, last: Inputs) -> tuple[int, Inputs]:
-        """How many tokens get the very embedding that they had with the `last` inputs, and the inputs of the rest."""
+    def unchanged(self, inputs: Inputs, last: Inputs, frozen_samples: int) -> tuple[int, Inputs]:
+        """How many tokens need no encoding, since they are frozen or have the `last` inputs, and the other inputs."""
         return 0, inputs
 
     def language_model(self, network: Network) -> Network:
@@ -111,7 +112,10 @@ class SpeechLlm(Checkpoint):
                 tokens += self.encode(text)
             return tokens
 
-        before, after = self.task_template(options).split("{audio}")
+        template = self.task_template(options)
+        if options.instruction_first:
+            template = _AUDIO_THEN_INSTRUCTION.sub(r"\2\1", template)
+        before, after = template.split("{audio}")
         return encoded(before), encoded(after)
 
     def window(self, audio: Samples, options: Options) -> Window:
@@ -126,15 +130,17 @@ class SpeechLlm(Checkpoint):
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)
         decoder = _LlmDecoder(self.language_model(network), *self.decoder_parts(window, options))
-        kept, inputs = 0, window.inputs
+        kept, frozen, inputs = 0, 0, window.inputs
         before = window.prompt[: window.first_column]
         if isinstance(last, _LlmDecoder) and last.prompt[: last.window.first_column] == before:
-            kept, inputs = self.unchanged(inputs, last.window.inputs)
-            decoder.inherit(last, len(before) + kept)
+            samples = last.window.frozen_samples(audio, options.freeze_ms)
+            kept, inputs = self.unchanged(inputs, last.window.inputs, samples)
+            frozen = max(kept, int((last.starts[1:] <= samples).sum()))
+            decoder.inherit(last, len(before) + frozen)
         embedded = self.embed_audio(network, on_device(inputs, network))
         if kept + len(embedded) != (expected := window.prompt.count(self.audio_token())):
             raise InputError(f"the encoder of {self.name} made {kept + len(embedded)} tokens, not {expected}")
-        decoder.place_audio(embedded, len(before) + kept)
+        decoder.place_audio(embedded[frozen - kept :], len(before) + frozen)
         return decoder
 
 

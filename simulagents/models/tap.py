@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 import torch
+from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
@@ -24,7 +25,7 @@ class AttentionTap:
 
     def __init__(self, heads: Heads, queries: int, columns: slice, causal: bool) -> None:
         self._heads, self._queries, self._columns, self._causal = heads, queries, columns, causal
-        self._sums: list[torch.Tensor] = []
+        self._sums: list[Tensor] = []
 
     def __enter__(self) -> Self:
         self._restore = _active.set(self)
@@ -33,16 +34,19 @@ class AttentionTap:
     def __exit__(self, *_: object) -> None:
         _active.reset(self._restore)
 
-    def record(
-        self, module: torch.nn.Module, query: torch.Tensor, key: torch.Tensor, mask: torch.Tensor | None, scale: float
-    ) -> None:
+    def record(self, module: torch.nn.Module, query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> None:
         if module not in self._heads:
             return
-        first, length = query.shape[2] - self._queries, key.shape[2]
-        key = key if key.stride(0) else key[:1]  # beams may have views of the same keys
+        heads, length = self._heads[module], key.shape[2]
+        query, key = query[:, :, -self._queries :], key if key.stride(0) else key[:1]  # beams may share their keys
+        if len(heads) < query.shape[1]:
+            group = query.shape[1] // key.shape[1]
+            if mask is not None and mask.shape[1] > 1:
+                mask = mask[:, heads]
+            query, key = query[:, heads], key[:, [head // group for head in heads]]
         # Heads that share their keys are multiplied as one, so the keys need no copies.
-        grouped = query[:, :, first:].float().reshape(len(query), key.shape[1], -1, query.shape[3])
-        scores = (grouped @ key.float().mT * scale).view(*query.shape[:2], self._queries, length)
+        grouped = (query.float() * scale).reshape(len(query), key.shape[1], -1, query.shape[3])
+        scores = (grouped @ key.float().mT).view(*query.shape[:3], length)
         if mask is not None:
             mask = mask[:, :, -self._queries :]
         elif self._causal and self._queries > 1:  # SDPA applies this one without being given it
@@ -50,9 +54,9 @@ class AttentionTap:
         if mask is not None:
             scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
         # The softmax is over all keys. Taking the audio's first would give each head the same weight.
-        self._sums.append(scores[:, self._heads[module]].softmax(-1)[..., self._columns].sum(1))
+        self._sums.append(scores.softmax(-1)[..., self._columns].sum(1))
 
-    def rows(self) -> torch.Tensor:
+    def rows(self) -> Tensor:
         """(beams, queries, columns), on the CPU."""
         if len(self._sums) != len(self._heads):
             raise RuntimeError("the model's attention did not go through transformers' AttentionInterface")
@@ -62,9 +66,9 @@ class AttentionTap:
 
 def record(
     module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    mask: torch.Tensor | None = None,
+    query: Tensor,
+    key: Tensor,
+    mask: Tensor | None = None,
     scale: float | None = None,
 ) -> None:
     """Show the active tap, if any, one call of attention. The tensors are (beams, heads, positions, width)."""
@@ -74,13 +78,13 @@ def record(
 
 def _tapped_attention(
     module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Tensor | None,
     scaling: float | None = None,
     **kwargs: Any,
-) -> tuple[torch.Tensor, None]:
+) -> tuple[Tensor, None]:
     record(module, query, key, attention_mask, scaling)
     if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
         return attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)

@@ -39,7 +39,7 @@ class Whisper(Checkpoint):
     }
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
     precisions: ClassVar[dict[str, str]] = {"cuda": "fp16", "cpu": "bf16"}
-    unused_options = ("prompt",)
+    unused_options = ("prompt", "instruction_first")
     detects_language = adapts = True
 
     def __init__(self, *source: Any) -> None:
