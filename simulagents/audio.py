@@ -112,8 +112,9 @@ def _is_cut_off(container: InputContainer, path: Path, seconds: float) -> bool:
         with path.open("rb") as file:
             stated = int.from_bytes(file.read(8)[4:], "little")
         return path.stat().st_size < stated < _UNKNOWN_WAV_SIZE
-    # Other lengths are estimates. So is an MP3's, unless it has the header that also states a start.
-    if kind not in ("flac", "mov", "matroska") and not (kind == "mp3" and container.start_time):
+    if kind == "mp3" and (rate := container.streams.audio[0].bit_rate):
+        return 8 * path.stat().st_size / rate < 0.99 * seconds - 1
+    if kind not in ("flac", "mov", "matroska"):  # other lengths are estimates
         return False
     try:
         container.seek(int(max(seconds - 2, 0) * av.time_base))
@@ -121,7 +122,7 @@ def _is_cut_off(container: InputContainer, path: Path, seconds: float) -> bool:
         end = max((((p.pts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in packets), default=0)
     except av.FFmpegError:
         return True
-    return end < seconds - 1
+    return end < 0.99 * seconds - 1
 
 
 def read_audio(path: str | Path, warn: bool = True) -> Generator[Samples, None, None]:

@@ -20,6 +20,11 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")
 
 
+def shown(value: object) -> str:
+    """For a message. Through YAML's aliases, a list can be far larger than its file."""
+    return f"a {type(value).__name__}" if isinstance(value, list | dict) else repr(value)
+
+
 def one_line(error: BaseException) -> str:
     return " ".join(str(error).split())
 

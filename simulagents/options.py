@@ -3,12 +3,11 @@
 import dataclasses
 import math
 import re
-import reprlib
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from simulagents.errors import InputError, unknown_name
+from simulagents.errors import InputError, shown, unknown_name
 from simulagents.languages import has_unusual_script, language_code
 from simulagents.policies import POLICIES
 from simulagents.tta.losses import METHODS
@@ -173,9 +172,9 @@ def _checked(option: dataclasses.Field, value: Any) -> Any:
     if type(value) is int and (about["kind"] is float or option.name in ("layers", "heads")):
         value = about["kind"](value)
     if type(value) is not about["kind"]:
-        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {reprlib.repr(value)}")
+        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {shown(value)}")
     if value not in about.get("choices", [value]):
-        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {reprlib.repr(value)}")
+        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {shown(value)}")
     if about["kind"] in (int, float) and not about.get("least", 0) <= value < math.inf:
         raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")
     if "most" in about and value > about["most"]:

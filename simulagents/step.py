@@ -107,7 +107,7 @@ class Step:
         return replace(Search.of(self._prefix, self._vocabulary, budget, options), withholds=withholds)
 
     def _is_mark(self, token: int) -> bool:
-        return is_punctuation(self._vocabulary.text([token]))
+        return is_punctuation(self._vocabulary.pieces[token])
 
     def _peak_times(self, hypothesis: Hypothesis) -> list[int]:
         """For the prefix and the new tokens, in samples since the start of the recording."""

@@ -1,5 +1,6 @@
 """From token ids to whole words. Everything else in the engine works on ids."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,8 +85,9 @@ def ends_sentence(text: str, or_clause: bool = False) -> bool:
     return bool(ending.search(text)) and not _ABBREVIATION.search(text)
 
 
-def is_punctuation(text: str) -> bool:
-    return bool(regex.fullmatch(r"\p{P}+", text))
+@functools.cache  # it is asked for every token of the window, at every token
+def is_punctuation(piece: bytes) -> bool:
+    return bool(regex.fullmatch(r"\p{P}+", piece.decode(errors="ignore")))
 
 
 def is_mostly_unspaced(text: str) -> bool:

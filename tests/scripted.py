@@ -11,10 +11,11 @@ from simulagents.text import Vocabulary
 RATE = 16_000
 FRAME = 320
 END = 0
+_SCALE = 2**24  # keeps the samples below 1, and exact
 
 
 def clock(seconds):
-    return np.arange(round(seconds * RATE), dtype=np.float32)
+    return np.arange(round(seconds * RATE), dtype=np.float32) / _SCALE
 
 
 def spoken(text, start=0.1, gap=0.4):
@@ -61,6 +62,7 @@ class ScriptedModel:
         )
 
     def open(self, audio, context, options, last=None):
+        audio = audio * _SCALE
         assert np.array_equal(audio, audio[0] + np.arange(len(audio))), "samples were lost or repeated"
         self.windows.append((int(audio[0]), int(audio[-1]) + 1))
         return ScriptedDecoder(self, *self.windows[-1])
@@ -74,7 +76,7 @@ class ScriptedModel:
         return audible[len(text)] if len(text) < len(audible) else (END, end - 1)
 
     def voiced(self, samples):
-        flags = np.zeros(len(samples), bool)
+        samples, flags = samples * _SCALE, np.zeros(len(samples), bool)
         for _, time in self.script:
             flags |= (samples >= time) & (samples < time + 0.4 * RATE)
         return flags

@@ -1,3 +1,5 @@
+import wave
+
 import av
 import numpy as np
 import pytest
@@ -61,3 +63,77 @@ def test_files_that_are_not_audio_are_named(tmp_path):
     for name in [*contents, "absent.wav"]:
         with pytest.raises(InputError, match=name):
             check_audio(tmp_path / name)
+
+
+def noise(seconds, rate=16_000):
+    return np.random.default_rng(0).uniform(-0.3, 0.3, seconds * rate).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.wav", "pcm_s16le"), ("a.flac", "flac"), ("a.mp3", "libmp3lame"), ("a.mka", "flac")]
+)
+def test_a_file_that_is_shorter_than_its_header_says_is_named(tmp_path, name, codec):
+    path = save(tmp_path / name, codec, 16_000, 1, noise(20))
+    assert check_audio(path) == pytest.approx(20, abs=0.2)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(InputError, match=f"{name} is cut off"):
+        check_audio(path)
+
+
+def test_a_wav_from_a_pipe_with_a_tag_in_latin_1_is_ordinary(tmp_path):
+    whole = save(tmp_path / "a.wav", "pcm_s16le", 16_000, 1, noise(2)).read_bytes()
+    at = whole.index(b"data") + 4
+    unknown = whole[:4] + b"\xff" * 4 + whole[8:at].replace(b"Lavf", b"\xf3avf") + b"\xff" * 4 + whole[at + 4 :]
+    (tmp_path / "a.wav").write_bytes(unknown)
+    check_audio(tmp_path / "a.wav")
+    assert len(read_whole(tmp_path / "a.wav")) == 32_000
+
+
+def test_damage_in_mid_file_costs_only_that_stretch(tmp_path, caplog):
+    data = bytearray((path := save(tmp_path / "a.m4a", "aac", 16_000, 1, noise(8))).read_bytes())
+    whole = read_whole(path)
+    data[len(data) // 2 : len(data) // 2 + 3000] = b"\xff" * 3000
+    path.write_bytes(data)
+    assert len(read_whole(path)) == pytest.approx(len(whole), abs=1600)
+    assert "a.m4a is damaged at" in caplog.text
+
+
+def test_a_gap_in_the_track_keeps_later_speech_at_its_time(tmp_path):
+    with av.open(str(tmp_path / "a.mka"), "w") as container:
+        stream = container.add_stream("pcm_f32le", rate=16_000, layout="mono")
+        for second in (0, 6):
+            frame = av.AudioFrame.from_ndarray(noise(1)[None], format="flt", layout="mono")
+            frame.sample_rate, frame.pts = 16_000, second * 16_000
+            container.mux(stream.encode(frame))
+    assert np.array_equal(read_whole(tmp_path / "a.mka"), np.concatenate([noise(1), np.zeros(80_000), noise(1)]))
+
+
+def test_rate_and_channels_may_change_in_mid_file(tmp_path):
+    setups = [(16_000, 1), (44_100, 2)]
+    parts = [save(tmp_path / f"{rate}.mp3", "libmp3lame", rate, count, tone(rate)) for rate, count in setups]
+    (tmp_path / "joined.mp3").write_bytes(b"".join(part.read_bytes() for part in parts))
+    check_audio(tmp_path / "joined.mp3")
+    samples = read_whole(tmp_path / "joined.mp3")
+    assert len(samples) == pytest.approx(64_000, abs=4000)
+    assert np.abs(np.fft.rfft(samples[-20_000:-4000])).argmax() == 440
+
+
+@pytest.mark.parametrize(("gains", "level"), [([1, 0], 0.5), ([0, 1], 0.5), ([1, -1], 1), ([0, 0, 1, 0], 0.25)])
+def test_speech_survives_any_use_of_the_channels(gains, level):
+    np.testing.assert_allclose(Resampler().convert(np.outer(noise(1), gains), 16_000), level * noise(1), atol=1e-6)
+
+
+@pytest.mark.parametrize(("rate", "channels"), [(1, 1), (2_000_000, 1), (16_000, 100)])
+def test_audio_past_the_limits_is_refused_by_its_header(tmp_path, rate, channels):
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((channels, 2, rate, 0, "NONE", ""))
+        file.writeframes(bytes(4000))
+    with pytest.raises(InputError, match=r"a\.wav has .* the limits are 64 channels"):
+        check_audio(tmp_path / "a.wav")
+
+
+def test_a_playlist_is_not_followed(tmp_path):
+    save(tmp_path / "a.wav", "pcm_s16le", 16_000, 1, noise(1))
+    (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile a.wav\n")
+    with pytest.raises(InputError, match=r"can't read .*list\.wav"):
+        check_audio(tmp_path / "list.wav")

@@ -19,8 +19,9 @@ from test_doa import MODEL, make_talks
 
 from simulagents import InputError
 from simulagents.cli import main
+from simulagents.evaluation.logs import read_log
 from simulagents.models import checkpoint, read_model, speech_llm
-from simulagents.sweeps import sweep as sweep_module
+from simulagents.sweeps import recordings as recordings_module
 from simulagents.sweeps.config import read_config
 from simulagents.sweeps.target import MOST_TRIALS, search_cutoff
 
@@ -136,7 +137,7 @@ def test_after_a_kill_only_unfinished_recordings_run_again(compared, talks, tmp_
 def test_a_failing_run_is_reported_stops_no_other_and_resumes(
     compared, talks, tmp_path, monkeypatch, capsys, error, message
 ):
-    run_recording = sweep_module.run_recording
+    run_recording = recordings_module.run_recording
 
     def failing(stream, recording, watch):
         if stream.options.cutoff_frames == 0 and recording.path.name == "talk1.wav":
@@ -145,7 +146,7 @@ def test_a_failing_run_is_reported_stops_no_other_and_resumes(
 
     command = write_config(tmp_path, talks, SYSTEMS)
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1"):
-        patch.setattr(sweep_module, "run_recording", failing)
+        patch.setattr(recordings_module, "run_recording", failing)
         main(command)
     assert f"DOA (cutoff_frames=0) on toy: {message}" in capsys.readouterr().err
     assert message in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
@@ -321,3 +322,29 @@ def stand_ins(tmp_path_factory):
     models |= {"whisper": read_model("openai/whisper-tiny"), "tiny-speech-llm": read_model(str(MODEL))}
     models["Phi-4"].config.update({"num_hidden_layers": 32, "num_attention_heads": 24})
     return lambda name: next(model for key, model in models.items() if key in name)
+
+
+def test_a_batch_of_recordings_and_settings_gives_the_same_words_and_resumes_in_any_order(compared, talks, tmp_path):
+    def written(folder):
+        return {path.relative_to(folder): [(t.prediction, t.delays) for t in read_log(path)] for path in logs(folder)}
+
+    main([*(command := write_config(tmp_path, talks, SYSTEMS)), "--batch", "8"])
+    assert written(tmp_path) == written(compared) and unaware(tmp_path) == unaware(compared)
+    assert {row["long_yaal_ca"] for row in results(tmp_path)} == {""}
+    path, text = logs(tmp_path).popitem()
+    path.write_bytes(last := text.splitlines(keepends=True)[2])
+    main(command)
+    assert written(tmp_path) == written(compared) and path.read_bytes().endswith(last)
+
+
+def test_nothing_in_the_output_folder_is_replaced_unasked(compared, talks, tmp_path):
+    (own := tmp_path / "out" / "test_sets" / "toy").mkdir(parents=True)
+    with pytest.raises(SystemExit, match="test_sets is not from a comparison"):
+        main(write_config(tmp_path, talks, SYSTEMS))
+    assert not list(own.iterdir())
+    shutil.copytree(compared / "out", tmp_path / "out", dirs_exist_ok=True)
+    main(write_config(tmp_path, talks, SYSTEMS))
+    assert not list((tmp_path / "out").glob("earlier*"))
+    before = (tmp_path / "out" / "report.html").read_text()
+    main(write_config(tmp_path, talks, {"Offline": SYSTEMS["Offline"]}))
+    assert (tmp_path / "out" / "earlier-report-1" / "report.html").read_text() == before

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -13,6 +14,8 @@ from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
 
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.decoding import Search, beam_search, greedy_search
+from simulagents.lanes import interleave
+from simulagents.models import decoder as decoder_module
 from simulagents.models.checkpoint import on_device
 from simulagents.reference import PlainStream, eager_hypothesis, generate
 
@@ -273,3 +276,51 @@ def test_an_unsupported_architecture_is_told_the_supported_ones(tmp_path, model_
 def test_the_target_language_sets_the_history_and_the_unit(folders, target, history):
     stream = Stream(load_model(folders["qwen3_omni"]), Options(target_lang=target))
     assert (stream.options.text_history, stream.by_character) == (history, target != "de")
+
+
+def test_streams_in_one_batch_write_what_they_write_alone(model, sample, monkeypatch):
+    options = TASK.replace(beams=1, cutoff_frames=1, max_new_tokens=8, max_audio_ms=4000)
+    jobs = [(sample[: 5 * RATE], options), (sample[RATE : 4 * RATE], options.replace(layers="1", chunk_ms=700))] * 2
+    sizes, together, results = [], decoder_module._feed_together, {}
+    monkeypatch.setattr(decoder_module, "_feed_together", lambda steps: sizes.append(len(steps)) or together(steps))
+
+    def run(index):
+        stream = Stream(model, jobs[index][1])
+        results[index] = [(word, word.delay_ms, word.spoken_ms) for word in stream.push(jobs[index][0])]
+
+    interleave([partial(run, index) for index in range(4)], width=1)
+    alone, results = results, {}
+    interleave([partial(run, index) for index in range(4)], width=3)
+    assert results == alone and alone[0]
+    assert max(sizes, default=0) == (0 if model.config.is_encoder_decoder else 3)
+
+
+def test_frozen_audio_keeps_its_keys_and_the_rest_is_computed(model, options, sample):
+    if model.config.is_encoder_decoder:
+        pytest.skip("only speech LLMs and Whisper freeze audio")
+    options, search = options.replace(exact=False, freeze_ms=500), search_of(model, options, budget=2)
+    greedy_search(last := model.open(sample[: RATE * 7 // 2], [], options), search)
+    keys = last._text_cache.layers[-1].keys.clone()
+    greedy_search(decoder := model.open(sample[: RATE * 9 // 2], [], options, last), search)
+    frozen = decoder.window.first_column + int((decoder.starts < 3 * RATE).sum()) - 1
+    now = decoder._text_cache.layers[-1].keys
+    assert frozen <= decoder._inherited <= frozen + 1 and now[:, :, :frozen].equal(keys[:, :, :frozen])
+    assert now.shape[2] >= len(decoder.prompt)
+    moved = model.open(sample[RATE : 6 * RATE], [], options, decoder)
+    assert moved._inherited == moved.window.first_column
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("phi4", "<|user|>Go.{audio}<|end|>"),
+        ("voxtral", "[INST]Go.[BEGIN_AUDIO]{audio}[/INST]"),
+        ("qwen3_omni", "user\nGo.<|audio_start|>{audio}<|audio_end|><|im_end|>"),
+        ("qwen2_5_omni", "user\nGo.<|audio_bos|>{audio}<|audio_eos|><|im_end|>"),
+    ],
+)
+def test_the_instruction_can_come_before_the_audio(folders, family, expected):
+    model = load_model(folders[family])
+    options = model.resolve(Options(target_lang="de", prompt="Go.", instruction_first=True))
+    assert expected in "{audio}".join(map(model.tokenizer.decode, model._text_around_audio(options)))
+    assert "instruction_first" in options.approximations

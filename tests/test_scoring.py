@@ -16,7 +16,7 @@ from simulagents import InputError
 from simulagents.evaluation.alignment import align
 from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.diagnosis import diagnose
-from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log
+from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log, simuleval_lines, simulstream_lines
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import TO_THE_END, Segment, read_segmentation
 
@@ -203,3 +203,19 @@ def test_one_segment_is_never_significant_and_a_clip_ends_where_its_audio_does()
     talk = LoggedTalk("a.wav", "a b", [1000, 2000.0625], 2000.0625, "a b")
     in_a_set = Scores([talk], {"a.wav": [Segment(0, TO_THE_END, "a b")]}, "en")
     assert in_a_set.summary() == Scores([talk], None, "en").summary()
+
+
+def test_a_last_line_that_was_cut_off_does_not_hide_the_finished_ones(tmp_path, caplog):
+    line = json.dumps({"source": ["a.wav"], "prediction": "Ja", "delays": [5]})
+    (tmp_path / "instances.log").write_text(f"{line}\n{line[:20]}")
+    assert [talk.prediction for talk in read_log(tmp_path)] == ["Ja"]
+    assert "cut off" in caplog.text
+
+
+def test_converting_a_stock_log_keeps_its_computation_and_maltese_stays_maltese(tmp_path):
+    line = {"source": ["a.wav"], "prediction": "laqgħa f Ġunju", "delays": [1000, 2000, 2000]}
+    stock = LoggedTalk.from_line(line | {"elapsed": [1900, 3800, 3800]})
+    (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\n" for line in simulstream_lines([stock])))
+    assert next(simuleval_lines([stock]))["elapsed"] == [1900, 3800, 3800]
+    (converted,) = read_log(tmp_path)
+    assert (converted.prediction, converted.chunk_times) == (stock.prediction, [(1000, 900), (2000, 900)])

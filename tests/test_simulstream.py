@@ -19,7 +19,7 @@ from omnisteval import evaluate_instances, resegment
 from omnisteval.io import load_resegmentation_inputs
 from websockets.sync.client import connect
 
-from simulagents import Options, Stream
+from simulagents import InputError, Options, Stream
 from simulagents.audio import read_whole, write_wav
 from simulagents.cli import main
 from simulagents.cli.demo import SAMPLE
@@ -186,3 +186,25 @@ def test_processors_share_the_weights_and_a_cleared_one_holds_nothing(sample):
 def test_a_mistake_in_the_config_is_named(change, message):
     with pytest.raises(SystemExit, match=message):
         Processor.load_model(SimpleNamespace(**CONFIG | change))
+
+
+def test_a_client_that_asks_for_another_script_is_refused():
+    with pytest.raises(InputError, match="usual script"):
+        Processor(SimpleNamespace(**CONFIG)).set_target_language("zh-TW")
+
+
+def test_stream_laal_of_chinese_with_spaced_terms_is_simulstreams(tmp_path, capsys):
+    references = ["我们用 BERT 和 GPT 模型。", "结果 很好，谢谢大家。"]
+    text = "我们使用BERT和GPT模型。结果很好谢谢。"
+    line = {"source": ["a.wav"], "prediction": text, "delays": [1000 + 300 * n for n in range(len(text))]}
+    (tmp_path / "instances.log").write_text(json.dumps(line | {"source_length": 9000}))
+    (tmp_path / "references.txt").write_text("\n".join(references), encoding="utf-8")
+    segments = write_yaml(tmp_path / "s.yaml", [{"wav": "a.wav", "offset": at, "duration": 4.5} for at in (0, 4.5)])
+    main(["convert", str(tmp_path), "--to", "simulstream", "--output", str(log := tmp_path / "log.jsonl")])
+    flags = ["--segments", str(segments), "--references", str(tmp_path / "references.txt"), "--target-lang", "zh"]
+    main(["score", str(tmp_path), *flags, "--json"])
+    config = write_yaml(tmp_path / "scoring.yaml", SCORING | {"latency_unit": "char"})
+    files = {"eval_config": config, "log_file": log, "audio_definition": segments, "reference": flags[3]}
+    command = module("simulstream.metrics.score_latency", **files, scorer="stream_laal", latency_unit="char")
+    theirs = re.search(r"ideal_latency=([-\d.]+)", subprocess.check_output(command, text=True))[1]
+    assert json.loads(capsys.readouterr().out)["stream_laal"] == pytest.approx(1000 * float(theirs))

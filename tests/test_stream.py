@@ -1,5 +1,6 @@
 """The engine, on a scripted model."""
 
+import math
 from unittest import mock
 
 import numpy as np
@@ -10,6 +11,8 @@ from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import InputError, Options
+from simulagents.decoding import Search, beam_search
+from simulagents.policies import POLICIES
 from simulagents.segmented import SegmentedStream
 from simulagents.text import running_text
 
@@ -48,6 +51,8 @@ def test_the_first_word_of_each_sentence_can_wait_longer():
     beams=st.sampled_from([1, 1, 3]),
     skip_silence=st.booleans(),
     sentence_wait_ms=st.sampled_from([0, 1200]),
+    history_slack_ms=st.sampled_from([0, 7000]),
+    policy=st.sampled_from(["streamatt", "streamatt", "alignatt", "local-agreement", "wait-k", "offline"]),
 )
 def test_every_word_comes_once_in_order_and_within_the_caps(words, **options):
     text = " ".join(f"{index}{word}" for index, word in enumerate(words))
@@ -56,6 +61,7 @@ def test_every_word_comes_once_in_order_and_within_the_caps(words, **options):
     output = []
     for second in np.array_split(clock(len(words) * 0.5 + 0.3), 7):
         output += stream.push(second)
+        assert output == written(text)[: len(output)]  # nothing is written that would have to be taken back
         assert len(stream.history.tokens) <= options["max_history_tokens"]
     output += stream.finish()
     assert output == written(text)
@@ -65,12 +71,12 @@ def test_every_word_comes_once_in_order_and_within_the_caps(words, **options):
     assert all(delay >= 100 + 500 * index for index, delay in enumerate(delays))
 
 
-@given(st.lists(st.integers(0, 8 * RATE), max_size=12))
-def test_how_the_caller_slices_the_audio_changes_nothing(cuts):
+@given(st.lists(st.integers(0, 8 * RATE), max_size=12), st.sampled_from(list(POLICIES)), st.integers(100, 3000))
+def test_how_the_caller_slices_the_audio_changes_nothing(cuts, policy, chunk_ms):
     script = spoken(numbered_words(19, sentence_length=4))
-    stream = scripted_stream(ScriptedModel(script))
+    stream = scripted_stream(ScriptedModel(script), policy=policy, chunk_ms=chunk_ms)
     sliced = [word for piece in np.split(clock(8), sorted(cuts)) for word in stream.push(piece)] + stream.finish()
-    whole = run(ScriptedModel(script), 8)
+    whole = run(ScriptedModel(script), 8, policy=policy, chunk_ms=chunk_ms)
     assert [(word, word.delay_ms) for word in sliced] == [(word, word.delay_ms) for word in whole]
 
 
@@ -181,6 +187,23 @@ def test_a_loop_is_cut_and_the_stream_recovers(period):
     assert len(words) <= 25 + 2 * period
 
 
+def test_beam_search_does_not_prefer_a_loop_that_varies_to_a_text_that_ends():
+    class Tempted(ScriptedDecoder):
+        def feed(self, tokens, predictions):
+            logits, rows = super().feed(tokens, predictions)
+            for beam, fed in enumerate(self.fed):
+                text = fed[len(self.prompt) :]
+                logits[beam] = -20
+                if not text:
+                    logits[beam, :, [1, 2]] = torch.tensor([0.0, -1.0])
+                else:  # after token 2 it goes on, with a slip before each time that the guard would see a loop
+                    logits[beam, :, END if text[0] == 1 else 3 if math.isqrt(len(text)) ** 2 == len(text) else 2] = 0
+            return logits, rows
+
+    model = ScriptedModel(spoken("a b c"))
+    assert beam_search(Tempted(model, 0, RATE), Search([], [END], 60), 2).tokens == [1]
+
+
 def test_a_spoken_repetition_survives():
     text = "no|, no|, no|, no|, I said|."
     assert run(ScriptedModel(spoken(text)), 3) == written(text)
@@ -208,7 +231,7 @@ def test_nan_attention_is_a_loud_error(monkeypatch):
         run(ScriptedModel(spoken("a b")), 1)
 
 
-@pytest.mark.parametrize("samples", [np.zeros((9, 2)), np.zeros(9, np.int16), np.array([0.0, np.nan])])
+@pytest.mark.parametrize("samples", [np.zeros((9, 2)), np.zeros(9, np.int16), np.array([0.0, np.nan]), np.array([9e3])])
 def test_samples_that_are_not_finite_mono_floats_are_refused(samples):
     with pytest.raises(InputError):
         scripted_stream(ScriptedModel([])).push(samples)

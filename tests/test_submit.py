@@ -110,3 +110,25 @@ def test_without_a_run_in_the_regime_nothing_is_written(folder, tmp_path):
     with pytest.raises(SystemExit, match=r"no run on toy is in the high regime.*latency_target_ms: 4000"):
         main(["submit", str(tmp_path / "out"), "--regime", "high", "--output", str(tmp_path / "bundle")])
     assert not (tmp_path / "bundle").exists()
+
+
+def test_checking_a_bundle_runs_nothing_from_it(folder, tmp_path):
+    pair = shutil.copytree(folder / "bundle", tmp_path / "bundle") / "en-de"
+    tagged = f", note: !!python/object/apply:os.mkdir [{tmp_path / 'ran'}]}}"
+    (pair / "segments.yaml").write_text((pair / "segments.yaml").read_text().replace("}", tagged, 1))
+    main(check := ["submit", str(pair.parent), "--regime", "low", "--check"])
+    assert not (tmp_path / "ran").exists()
+    (pair / "scoring.yaml").write_text("{detokenizer_type: hf, hf_model_name: ./model, latency_unit: word}")
+    with pytest.raises(SystemExit, match=r"scoring\.yaml must hold"):
+        main(check)
+
+
+def test_the_terms_of_a_dev_talk_stay_out_of_the_bundle(tmp_path):
+    talks = make_talks(tmp_path / "talks", seed=8, talks=1, sentences=6)
+    (tmp_path / "paper.txt").write_text("Hund")
+    (tmp_path / "papers.txt").write_text("paper.txt")
+    test_set = {"path": str(talks), "source_lang": "en", "target_lang": "de", "contexts": "papers.txt"}
+    main(write_config(tmp_path, talks, {"DOA": {"terms": "der", "cutoff_frames": 5}}, test_sets={"toy": test_set}))
+    main(["submit", str(tmp_path / "out"), "--regime", "low", "--output", str(tmp_path / "bundle")])
+    config = yaml.safe_load((tmp_path / "bundle" / "en-de" / "processor.yaml").read_text())
+    assert (config["terms"], config["contexts"]) == ("der", "contexts/list.txt")

@@ -1,7 +1,9 @@
 """Real whisper-tiny, against transformers' own computation."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ from transformers import AutoProcessor, GenerationConfig, WhisperConfig, Whisper
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.audio import read_whole
 from simulagents.decoding import Search, beam_search, greedy_search
+from simulagents.lanes import interleave
+from simulagents.models import files
 from simulagents.models.whisper_network import convolve, thinned_frames
 
 TINY = "openai/whisper-tiny"
@@ -159,6 +163,35 @@ def test_the_kept_frames_together_weigh_as_much_as_the_whole_window(tiny, sample
     assert bias.exp().sum().item() == pytest.approx(1500)
 
 
+def test_frozen_frames_of_the_same_audio_change_nothing_and_of_shorter_audio_little(tiny, sample):
+    options, audio = tiny.prepare(Options(source_lang="es", precision="fp32", freeze_ms=1500)), sample[: 7 * RATE]
+    text = greedy_search(tiny.open(audio, [], options), whole_search(tiny)).tokens
+
+    def distributions(earlier):
+        if last := earlier is not None and tiny.open(earlier, [], options):
+            beam_search(last, Search([], [], 2), 2)
+        decoder = tiny.open(audio, [], options, last)
+        logits, _ = decoder.feed(torch.tensor([decoder.prompt + text]), len(text) + 1)
+        return logits.softmax(-1), decoder.encoded.states.shape[1]
+
+    (fresh, frames), (same, _), (shorter, fewer), (moved, all_again) = map(
+        distributions, [None, audio, audio[: 6 * RATE], audio[100:]]
+    )
+    torch.testing.assert_close(same, fresh, atol=1e-3, rtol=0)
+    assert fewer == frames - 224 and 0 < (shorter - fresh).abs().sum(-1).mean() / 2 < 0.1
+    assert all_again == frames and moved.equal(fresh)
+
+
+def test_streams_in_one_batch_write_what_they_write_alone(tiny, sample):
+    clips, together = [sample[: 6 * RATE], sample[8 * RATE : 12 * RATE], sample[3 * RATE : 8 * RATE]], {}
+
+    def run(index):
+        return timed(transcribe(tiny, clips[index], source_lang="es", precision="fp32", cutoff_ms=200 * index))
+
+    interleave([partial(lambda index: together.update({index: run(index)}), index) for index in range(3)], width=3)
+    assert together == {index: run(index) for index in range(3)}
+
+
 def test_streaming_writes_nearly_what_offline_decoding_writes(tiny, sample):
     streamed = transcribe(tiny, sample, source_lang="es")
     assert difference(streamed, transcribe(tiny, sample, source_lang="es", chunk_ms=30_000)) < 0.25
@@ -240,7 +273,7 @@ def test_what_whisper_cannot_do_is_refused_before_its_weights_load(monkeypatch, 
 def test_the_settings_name_the_approximations(tiny):
     assert Stream(tiny, Options(exact=True)).settings["approximations"] == []
     settings = Stream(tiny, Options(precision="bf16")).settings
-    assert settings["approximations"] == ["precision", "padding_stride", "skip_silence"]
+    assert settings["approximations"] == ["precision", "padding_stride", "freeze_ms", "skip_silence"]
     assert len(settings["model_revision"]) == 40
 
 
@@ -273,6 +306,7 @@ def test_broken_checkpoints_are_named(local_checkpoint):
     config = json.loads((local_checkpoint / "config.json").read_text())
     for change, message in [
         ({"encoder_layers": 2}, "lacks .* weights"),
+        ({"quantization_config": {"quant_method": "eetq"}}, "is quantised"),
         ({"model_type": "bert"}, "supported: whisper"),
     ]:
         (local_checkpoint / "config.json").write_text(json.dumps(config | change))
@@ -284,3 +318,37 @@ def test_broken_checkpoints_are_named(local_checkpoint):
         load_model(local_checkpoint, Options())
     with pytest.raises(InputError, match="no such model folder"):
         load_model(local_checkpoint / "absent")
+
+
+def test_a_download_that_breaks_off_is_an_error_and_no_reason_for_other_heads(monkeypatch):
+    class ReadError(Exception):  # as httpx's, which is no OSError
+        pass
+
+    def breaking(path, name, **settings):
+        if name == "generation_config.json":
+            raise ReadError("connection reset")
+        return cached_file(path, name, **settings)
+
+    cached_file = files.cached_file
+    monkeypatch.setattr(files, "cached_file", breaking)
+    with pytest.raises(InputError, match=r"connection reset.*the same command goes on"):
+        load_model(TINY, Options(source_lang="en"))
+
+
+def test_no_code_of_a_checkpoint_runs(local_checkpoint):
+    class Payload:
+        def __reduce__(self):
+            return shutil.copy, (str(local_checkpoint / "config.json"), str(local_checkpoint / "ran"))
+
+    (local_checkpoint / "custom.py").write_text(f"open({str(local_checkpoint / 'ran')!r}, 'w')")
+    for name, key in [("config.json", "AutoConfig"), ("tokenizer_config.json", "AutoTokenizer")]:
+        config = json.loads((local_checkpoint / name).read_text())
+        target = ["custom.Own", "custom.Own"] if key == "AutoTokenizer" else "custom.Own"
+        (local_checkpoint / name).write_text(json.dumps(config | {"auto_map": {key: target}}))
+    (local_checkpoint / "generation_config.json").unlink()
+    load_model(local_checkpoint, Options())
+    (local_checkpoint / "model.safetensors").unlink()
+    torch.save({"weight": Payload()}, local_checkpoint / "pytorch_model.bin")
+    with pytest.raises(InputError, match="can't load model"):
+        load_model(local_checkpoint, Options())
+    assert not (local_checkpoint / "ran").exists()

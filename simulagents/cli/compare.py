@@ -16,6 +16,9 @@ def gpu_list(text: str) -> list[int]:
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("config", type=Path, help="a YAML file; see eval_configs/")
     parser.add_argument("--output", type=Path, required=True, help="folder for the runs and the report")
+    parser.add_argument(
+        "--batch", type=int, default=1, help="recordings that share each pass of the model; leaves out aware latency"
+    )
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--gpus", type=gpu_list, help="share the runs among these GPUs, such as 0,1,2,3")
     where.add_argument("--slurm", type=int, metavar="JOBS", help="share the runs among this many Slurm jobs")
@@ -27,6 +30,8 @@ def execute(args: Namespace) -> None:
     config = read_config(args.config)
     if args.slurm is not None and args.slurm < 1:
         raise InputError("--slurm needs at least 1 job")
+    if args.batch < 1:
+        raise InputError("--batch must be at least 1")
     if config.comet:
         comet.require_environment()
     test_sets = {}
@@ -42,7 +47,7 @@ def execute(args: Namespace) -> None:
     from simulagents.sweeps.sweep import Sweep
 
     with at_key(str(args.config)):
-        sweep = Sweep(config, test_sets, args.output)
+        sweep = Sweep(config, test_sets, args.output, args.batch)
     runs = sweep.unfinished()
     if args.dry_run:
         print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")

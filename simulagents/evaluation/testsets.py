@@ -2,7 +2,6 @@
 
 import math
 import operator
-import reprlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,7 +14,7 @@ from typing import Any
 import yaml
 
 from simulagents.audio import check_audio
-from simulagents.errors import InputError
+from simulagents.errors import InputError, shown
 from simulagents.files import fingerprint, read_text
 
 _SEGMENTS_MEGABYTES = 16  # about 150,000 segments
@@ -150,7 +149,7 @@ def _ms(entry: dict[str, Any], key: str, where: str) -> float:
     except (KeyError, TypeError, ValueError):
         seconds = math.nan
     if not 0 <= seconds < math.inf:
-        raise InputError(f"{where} needs its {key} in seconds, such as 2.5, and has {reprlib.repr(entry.get(key))}")
+        raise InputError(f"{where} needs its {key} in seconds, such as 2.5, and has {shown(entry.get(key))}")
     return seconds * 1000
 
 

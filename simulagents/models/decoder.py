@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from transformers import DynamicCache, EncoderDecoderCache
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
-from simulagents.models.tap import AttentionTap, Heads
+from simulagents.lanes import ask, in_lane
+from simulagents.models.tap import Attended, AttentionTap, Heads, separate_streams
 
 Network = Any  # a model of transformers
 
@@ -42,6 +43,7 @@ class Window:
 
 class TappedDecoder(ABC):
     causal: bool  # whether the rows come from self-attention
+    batches = False  # whether it can share a pass with the decoders of other streams
 
     def __init__(self, window: Window, heads: Heads, output: torch.nn.Module, banned: torch.Tensor) -> None:
         self.window = window
@@ -54,13 +56,27 @@ class TappedDecoder(ABC):
     def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
         """The last hidden states of `tokens`, which follow the `_fed` tokens before them."""
 
+    def _forward_streams(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        """For a decoder that `batches`: `_forward` on one token of each of several streams, without a cache."""
+        raise NotImplementedError
+
+    def keys_and_values(self, module: Any, key: torch.Tensor, value: torch.Tensor) -> Attended:
+        """In such a pass, what this stream's token attends to in one attention module."""
+        keys, values = self._text_cache.update(key, value, module.layer_idx)
+        return keys, values, None
+
     def feed(self, tokens: torch.Tensor, predictions: int) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.batches and in_lane() and self._fed >= len(self.prompt) and tokens.numel() == 1:
+            return ask([(self, tokens)], _feed_together)[0]
         queries = tokens.shape[1] - max(len(self.prompt) - 1 - self._fed, 0)
-        with AttentionTap(self._heads, queries, self.window.columns, self.causal) as tap:
+        with self._tap(queries) as tap:
             hidden = self._forward(tokens.to(self._banned.device))
         self._fed += tokens.shape[1]
         logits = self._logits(hidden[:, -predictions:], len(self.prompt) - 1 - (self._fed - predictions))
         return logits, tap.rows() if self._heads else torch.zeros(len(tokens), queries, 0)
+
+    def _tap(self, queries: int) -> AttentionTap:
+        return AttentionTap(self._heads, queries, self.window.columns, self.causal)
 
     def _logits(self, hidden: torch.Tensor, first_of_text: int) -> torch.Tensor:
         banned = self._banned
@@ -76,6 +92,18 @@ class TappedDecoder(ABC):
 
     def select(self, beams: Sequence[int]) -> None:
         self._text_cache.reorder_cache(torch.tensor(beams, device=self._banned.device))
+
+
+def _feed_together(steps: list[tuple[TappedDecoder, torch.Tensor]]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+    """One pass for several decoders of one network. Each attends within its own cache, so nothing is padded."""
+    decoders, first = [decoder for decoder, _ in steps], steps[0][0]
+    tokens = torch.cat([token for _, token in steps]).to(first._banned.device)
+    taps = [decoder._tap(1) for decoder in decoders]
+    with separate_streams([(tap, decoder.keys_and_values) for tap, decoder in zip(taps, decoders, strict=True)]):
+        hidden = first._forward_streams(tokens, tokens.new_tensor([[decoder._fed] for decoder in decoders]))
+    for decoder in decoders:
+        decoder._fed += 1
+    return [(logits, tap.rows()) for logits, tap in zip(first._logits(hidden, -1).split(1), taps, strict=True)]
 
 
 class CrossDecoder(TappedDecoder):

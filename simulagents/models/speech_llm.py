@@ -153,7 +153,7 @@ def _name_languages(text: str, options: Options) -> str:
 
 
 class _LlmDecoder(TappedDecoder):
-    causal = True
+    causal = batches = True
 
     def __init__(self, language_model: Network, *common: Any) -> None:
         super().__init__(*common)
@@ -175,3 +175,6 @@ class _LlmDecoder(TappedDecoder):
             embedded[:, self._audio_position :][:, : len(self._audio)] = self._audio.to(embedded)
             embedded = embedded[:, self._inherited :]
         return self._language_model(inputs_embeds=embedded, cache=self._text_cache, use_cache=True).last_hidden_state
+
+    def _forward_streams(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        return self._language_model(tokens, position_ids=positions, use_cache=False).last_hidden_state

@@ -1,7 +1,8 @@
 """Reads chosen attention rows while SDPA does the real work, with no eager attention and no hooks."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -15,9 +16,12 @@ from simulagents.models.attention import attention_forward
 IMPLEMENTATION = "simulagents_tap"
 
 Heads = Mapping[torch.nn.Module, Sequence[int]]  # attention modules, and which of their heads to read
+Attended = tuple[Tensor, Tensor, Tensor | None]  # keys, values and mask
+Streams = Sequence[tuple["AttentionTap", Callable[[Any, Tensor, Tensor], Attended]]]
 
 # Not an argument of the forward call, because some models don't pass theirs on. Each thread has its own.
 _active: ContextVar["AttentionTap | None"] = ContextVar("attention_tap", default=None)
+_streams: ContextVar[Streams] = ContextVar("streams", default=())
 
 
 class AttentionTap:
@@ -76,6 +80,16 @@ def record(
         tap.record(module, query, key, mask, scale or query.shape[3] ** -0.5)
 
 
+@contextmanager
+def separate_streams(streams: Streams) -> Iterator[None]:
+    """Within `with`, each row of the batch is another stream, with its own tap and its own keys and values."""
+    restore = _streams.set(streams)
+    try:
+        yield
+    finally:
+        _streams.reset(restore)
+
+
 def _tapped_attention(
     module: torch.nn.Module,
     query: Tensor,
@@ -85,6 +99,13 @@ def _tapped_attention(
     scaling: float | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
+    if streams := _streams.get():
+        outputs = []
+        for (tap, attended), own, *new in zip(streams, query.split(1), key.split(1), value.split(1), strict=True):
+            keys, values, mask = attended(module, *new)
+            tap.record(module, own, keys, mask, scaling or query.shape[3] ** -0.5)
+            outputs.append(attention_forward(module, own, keys, values, mask, scaling=scaling, **kwargs)[0])
+        return torch.cat(outputs), None
     record(module, query, key, attention_mask, scaling)
     if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
         return attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)

@@ -12,6 +12,7 @@ from transformers import WhisperFeatureExtractor
 
 from simulagents.audio import Samples
 from simulagents.models.decoder import CrossDecoder, Network
+from simulagents.models.tap import Attended
 
 SAMPLES_PER_FRAME = 320
 # Padding frames that are never thinned: the model finds the end of speech and of its input there.
@@ -85,6 +86,8 @@ def transform(network: Network, convolved: Encoded, earlier: Encoded | None = No
 
 
 class WhisperDecoder(CrossDecoder):
+    batches = True
+
     def __init__(self, network: Network, encoded: Encoded, *common: Any) -> None:
         super().__init__(network.model.decoder, encoded.states, *common)
         self.encoded = encoded
@@ -102,18 +105,30 @@ class WhisperDecoder(CrossDecoder):
         causal = None  # SDPA's own mask is right for a first pass, and one token needs none
         if start and end - start > 1:
             causal = torch.ones(end - start, end, dtype=torch.bool, device=tokens.device).tril(start)
-        return self._layers(tokens, slice(start, end), causal, self._cache)
+        return self._layers(tokens, slice(start, end), causal, self._states, self._cache)
+
+    def _forward_streams(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+        stand_in = self._states[:, :1].expand(len(tokens), -1, -1)  # `keys_and_values` has the real ones
+        return self._layers(tokens, positions, None, stand_in, cache=None)
+
+    def keys_and_values(self, module: Any, key: torch.Tensor, value: torch.Tensor) -> Attended:
+        if module.is_causal:
+            return super().keys_and_values(module, key, value)
+        cached = self._cache.cross_attention_cache.layers[module.layer_idx]
+        return cached.keys, cached.values, self.encoded.bias
 
     def tree_logits(self, tokens: torch.Tensor, sees: torch.Tensor) -> torch.Tensor:
         """Uncached, from the prompt's last token on. `sees[i, j]` says whether token j is token i or an ancestor."""
         sees = sees.to(self._states.device)
-        hidden = self._layers(tokens.to(sees.device), sees.sum(1) - 1, sees, cache=None)
+        hidden = self._layers(tokens.to(sees.device), sees.sum(1) - 1, sees, self._states, cache=None)
         return self._logits(hidden[:, len(self.prompt) - 1 :], first_of_text=0).squeeze(0)
 
-    def _layers(self, tokens: torch.Tensor, positions: Any, mask: torch.Tensor | None, cache: Any) -> torch.Tensor:
+    def _layers(
+        self, tokens: torch.Tensor, positions: Any, mask: Any, states: torch.Tensor, cache: Any
+    ) -> torch.Tensor:
         """Transformers' own forward has no way to pass the padding's bias on."""
         decoder = self._decoder
         hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
         for layer in decoder.layers:
-            hidden = layer(hidden, mask, self._states, self.encoded.bias, cache=cache)
+            hidden = layer(hidden, mask, states, self.encoded.bias, cache=cache)
         return decoder.layer_norm(hidden)

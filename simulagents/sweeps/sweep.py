@@ -1,29 +1,30 @@
 """Checks all runs of a config, and carries out those that are not finished."""
 
 import dataclasses
+import functools
 import gc
+import itertools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-import psutil
 import torch
 from filelock import FileLock
-from tqdm import tqdm
 
 from simulagents.errors import InputError, at_key, explain
 from simulagents.evaluation.corpora import TestSet
-from simulagents.evaluation.logs import append_line, finished_lines, read_log
+from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import Scores
+from simulagents.lanes import interleave
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
-from simulagents.runner import run_recording
-from simulagents.segmented import for_segments, new_stream
+from simulagents.segmented import for_segments
 from simulagents.sweeps.config import Config, Run
 from simulagents.sweeps.folders import RunFolder
+from simulagents.sweeps.recordings import stream_recordings
 from simulagents.sweeps.target import search_cutoff
 
 
@@ -34,14 +35,16 @@ def model_name(run: Run) -> str:
 
 def _weights(run: Run) -> tuple[str, ...]:
     assert run.options is not None
-    return model_name(run), run.options.device, run.options.precision or ("fp32" if run.options.exact else "")
+    options = run.options
+    return model_name(run), options.device, options.precision or ("fp32" if options.exact else "")
 
 
 class Sweep:
     """It holds no weights, so it can be sent to a worker."""
 
-    def __init__(self, config: Config, test_sets: dict[str, TestSet], output: Path) -> None:
+    def __init__(self, config: Config, test_sets: dict[str, TestSet], output: Path, batch: int = 1) -> None:
         self.config, self.test_sets, self.output = config, test_sets, output.absolute()
+        self.batch = batch
         self._identities: dict[str, str] = {}
         self._resolved: dict[Options, Options] = {}
         models: dict[str, Checkpoint] = {}
@@ -72,7 +75,7 @@ class Sweep:
         assert log is not None
         test_set, talks = self.test_sets[run.test_set], read_log(log)
         if run.options is not None:  # the folder's digest vouches for the audio, even if it has moved since
-            pairs = zip(talks, test_set.recordings, strict=True)
+            pairs = zip(sorted(talks, key=lambda talk: talk.index or 0), test_set.recordings, strict=True)
             talks = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
         elif self.config.test_sets[run.test_set].limit:
             wanted = {recording.path.stem for recording in test_set.recordings}
@@ -108,62 +111,35 @@ class Sweep:
 
     def work(self, runs: Sequence[Run]) -> None:
         """A run that fails leaves its reason in its folder, and the next one starts."""
-        model: Checkpoint | None = None
-        loaded = None
+        for (name, *_), sharing in itertools.groupby(runs, key=_weights):
+            gc.collect()  # the weights of the runs before, since two copies might not fit
+            self._work_on(list(sharing), functools.cache(functools.partial(read_model, name)))
 
-        def carry_out(folder: RunFolder) -> None:
-            nonlocal model, loaded
+    @torch.inference_mode()  # here, since lanes would switch it off for each other
+    def _work_on(self, runs: Sequence[Run], model: Callable[[], Checkpoint]) -> None:
+        def do(run: Run, width: int) -> None:
+            # An error in scoring a trial comes again, and is reported, when the results are collected.
+            with suppress(Exception):
+                self.folders(run, lambda folder: carry_out(folder, width))
+
+        def carry_out(folder: RunFolder, width: int) -> None:
+            assert folder.run.options is not None
             folder.path.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.path / ".lock"):  # a worker of an earlier call may still be at it
                 folder.error.unlink(missing_ok=True)
                 try:
-                    if model is None or loaded != _weights(folder.run):  # two copies might not fit
-                        model, loaded = None, _weights(folder.run)
-                        gc.collect()
-                        model = read_model(model_name(folder.run))
-                    self._stream_recordings(folder, model)
+                    if model().identity != self._identities[model().name]:
+                        raise InputError(f"{model().name} has changed since the comparison began; run it again")
+                    stream_recordings(folder, self.test_sets[folder.run.test_set].recordings, model(), width)
                 except Exception as error:
                     print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
-        for run in runs:
-            # An error in scoring a trial comes again, and is reported, when the results are collected.
-            with suppress(Exception):
-                self.folders(run, carry_out)
-
-    def _stream_recordings(self, folder: RunFolder, model: Checkpoint) -> None:
-        assert folder.run.options is not None
-        if model.identity != self._identities[model.name]:
-            raise InputError(f"{model.name} has changed since the comparison began; run the command again")
-        done, recordings = len(finished_lines(folder.log)), self.test_sets[folder.run.test_set].recordings
-        seconds = sum(recording.seconds or 0 for recording in recordings[done:])
-        with tqdm(total=round(seconds), desc=str(folder.run), unit="s", disable=None) as progress:
-            for index, recording in list(enumerate(recordings))[done:]:
-                stream = new_stream(model, folder.run.options, recording)
-                folder.start(stream.settings, resuming=index > 0)
-                memory = _Memory()
-
-                def watch(words: list, seconds: float, memory: _Memory = memory) -> None:
-                    if words:
-                        memory.sample()
-                    progress.update(min(seconds, progress.total - progress.n))
-
-                line = run_recording(stream, recording, watch)
-                append_line(folder.log, {"index": index, **line, "memory_mb": memory.sample()})
-        if progress.disable:
-            print(f"finished {folder.run}", file=sys.stderr)
-
-
-class _Memory:
-    """The most seen: on a GPU its own, else the process's resident memory, which is sampled."""
-
-    def __init__(self) -> None:
-        self._gpus = [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_allocated(gpu)]
-        self._most = 0
-        for gpu in self._gpus:
-            torch.cuda.reset_peak_memory_stats(gpu)
-
-    def sample(self) -> int:
-        now = sum(map(torch.cuda.max_memory_allocated, self._gpus)) or psutil.Process().memory_info().rss
-        self._most = max(self._most, now // 2**20)
-        return self._most
+        # An adapted model has weights of its own, and two searches for a latency could meet in one folder.
+        adapted = [run for run in runs if run.options and run.options.tta]
+        searches = [run for run in runs if run.latency_target_ms and run not in adapted]
+        plain = {self.folder(run).path: run for run in runs if run not in adapted and run not in searches}
+        width = min(len(plain), self.batch) or 1
+        interleave((functools.partial(do, run, self.batch // width) for run in plain.values()), width)
+        for run in searches + adapted:
+            do(run, 1 if run in adapted else self.batch)

@@ -1,0 +1,129 @@
+"""Time one task through each interface, and then each policy and feature through the Python API.
+
+    python scripts/benchmark_interfaces.py TALK.flac --model openai/whisper-base --source-lang en
+
+Each interface runs in a fresh process, on the first 5 s and on the whole talk. "Streaming" is from the first sample read
+to the last word; "start-up" is the rest of the process. The interfaces take turns, and the best of --repeats counts.
+"""
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import torch
+import yaml
+
+from simulagents import Options, Stream, load_model
+from simulagents.audio import SAMPLE_RATE, Samples, read_whole, write_wav
+from simulagents.lanes import interleave
+from simulagents.policies import POLICIES
+
+# Each prints its streaming time. The clock starts with the first stream, since the interfaces load the model before.
+CLOCK = """
+import atexit, runpy, sys, time
+from simulagents.stream import Stream
+times, push, finish = [], Stream.push, Stream.finish
+Stream.push = lambda *a, **k: (times or times.append(time.perf_counter()), push(*a, **k))[1]
+Stream.finish = lambda self: (finish(self), times.append(time.perf_counter()))[0]
+atexit.register(lambda: print("\\n", times[-1] - times[0]))
+"""
+MODULE = "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+API = """
+import json, simulagents
+options = simulagents.Options(**json.loads(sys.argv[2]))
+stream = Stream(simulagents.load_model(options=options), options)
+for samples in simulagents.read_audio(sys.argv[1]):
+    stream.push(samples)
+stream.finish()
+"""
+FEATURES = {
+    **{name: {"policy": name} for name in POLICIES if name not in ("doa", "streamatt")},
+    "4 beams": {"beams": 4},
+    "a glossary": {"terms": ", ".join(f"Name{number}" for number in range(20))},
+    "continual adaptation": {"tta": "em-tok-b"},
+    "no freezing": {"freeze_ms": 0},
+    "fp32": {"precision": "fp32"},
+    "exact": {"exact": True},
+}
+
+
+def commands(audio: Path, given: dict, folder: Path) -> dict[str, list]:
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in given.items()]
+    (listed := folder / "source.txt").write_text(f"{audio.name}\n", encoding="utf-8")
+    (config := folder / "processor.yaml").write_text(
+        yaml.safe_dump({"type": "simulagents.simulstream.Processor", "speech_chunk_size": 1.0, **given})
+    )
+    agent = ["--agent-class", "simulagents.agents.StreamingAgent", "--no-scoring"]
+    files = ["--speech-processor-config", config, "--wav-list-file", listed, "--metrics-log-file", folder / "log"]
+    return {
+        "Python API": [CLOCK + API, audio, json.dumps(given)],
+        "simulagents run": [CLOCK + MODULE, "simulagents", "run", audio, *flags],
+        "simuleval": [CLOCK + MODULE, "simuleval.cli", *agent, "--source", listed, "--output", folder / "out", *flags],
+        "simulstream": [CLOCK + MODULE, "simulstream.inference", *files],
+    }
+
+
+def time_interfaces(audio: Samples, options: Options, repeats: int) -> None:
+    given = {name: value for name, value in dataclasses.asdict(options).items() if value != getattr(Options, name)}
+    times = defaultdict(list)
+    with tempfile.TemporaryDirectory() as scratch:
+        for length, samples in [("clip", audio[: 5 * SAMPLE_RATE]), *[("talk", audio)] * repeats]:
+            write_wav(path := Path(scratch) / "audio.wav", samples)
+            for name, command in commands(path, given, path.parent).items():
+                started = time.perf_counter()
+                result = subprocess.run([sys.executable, "-c", *command], capture_output=True, text=True, check=True)
+                times[name, length].append(streaming := float(result.stdout.split()[-1]))
+                times[name, "start-up"].append(time.perf_counter() - started - streaming)
+    print("| Interface | Start-up | Streaming 5 s | Streaming the talk | Against the API |\n|---|---|---|---|---|")
+    for name in dict.fromkeys(name for name, _ in times):
+        start, clip, talk = (min(times[name, part]) for part in ("start-up", "clip", "talk"))
+        change = talk / min(times["Python API", "talk"]) - 1
+        print(f"| {name} | {start:.1f} s | {clip:.2f} s | {talk:.1f} s | {change:+.1%} |", flush=True)
+
+
+@torch.inference_mode()
+def time_features(audio: Samples, options: Options, names: list[str], batch: int) -> None:
+    model = load_model(options=options)
+
+    def stream(samples: Samples, options: Options) -> None:
+        (one := Stream(model, options)).push(samples)
+        one.finish()
+
+    def cost(options: Options, width: int = 1) -> float:
+        stream(audio[: 3 * SAMPLE_RATE], options)  # loads the weights in this precision
+        started = time.perf_counter()
+        interleave([partial(stream, audio[index * 4000 :], options) for index in range(width)], width)
+        return (time.perf_counter() - started) * SAMPLE_RATE / sum(len(audio) - n * 4000 for n in range(width))
+
+    cost(options)  # kernels are compiled for each new shape, and later rows would gain from that
+    print(f"| Setting | Compute per second |\n|---|---|\n| defaults | {cost(options):.3f} s |", flush=True)
+    for name in names:
+        print(f"| {name} | {cost(options.replace(**FEATURES[name])):.3f} s |", flush=True)
+    if batch > 1:
+        print(f"| {batch} in a batch | {cost(options, batch):.3f} s |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("talk", type=Path)
+    parser.add_argument("--repeats", type=int, default=2, help="0 leaves out the interfaces")
+    parser.add_argument("--features", nargs="*", choices=FEATURES, default=list(FEATURES))
+    parser.add_argument("--seconds", type=int, default=40, help="of the talk, for the features")
+    parser.add_argument("--batch", type=int, default=4)
+    Options.add_flags(parser)
+    args = parser.parse_args()
+    audio, options = read_whole(args.talk), Options.from_flags(args)
+    if args.repeats:
+        time_interfaces(audio, options, args.repeats)
+    time_features(audio[: args.seconds * SAMPLE_RATE], options, args.features, args.batch)
+
+
+if __name__ == "__main__":
+    main()

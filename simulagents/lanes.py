@@ -1,0 +1,62 @@
+"""Interleaves tasks, so that what they ask for at the same point can be answered at once.
+
+Each task runs in a greenlet, and so keeps its plain loops. Only one runs at a time, and there are no locks.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from greenlet import getcurrent, greenlet
+
+Answerer = Callable[[list[Any]], list[Any]]
+
+
+class _Lane(greenlet):
+    pass
+
+
+def in_lane() -> bool:
+    return isinstance(getcurrent(), _Lane)
+
+
+def ask(questions: list[Any], answer: Answerer) -> list[Any]:
+    """`answer(questions)`. In a lane, it waits until the other lanes have their questions too."""
+    lane = getcurrent()
+    return lane.parent.switch((questions, answer)) if isinstance(lane, _Lane) and lane.parent else answer(questions)
+
+
+def interleave(tasks: Iterable[Callable[[], object]], width: int) -> None:
+    """Run all tasks, `width` at a time. A task may interleave tasks of its own. An error in one ends them all."""
+    if width == 1:
+        for task in tasks:
+            task()
+        return
+    waiting: dict[_Lane, tuple[list[Any], Answerer]] = {}
+
+    def advance(lane: _Lane, how: Callable[..., Any], *given: Any) -> None:
+        waiting.pop(lane, None)
+        asked = how(*given)
+        if not lane.dead:
+            waiting[lane] = asked
+
+    def answer_all() -> None:
+        asked = list(waiting.items())
+        try:
+            answers = iter(ask([one for _, (questions, _) in asked for one in questions], asked[0][1][1]))
+        except Exception as error:  # each task deals with it as if it were alone
+            for lane, _ in asked:
+                advance(lane, lane.throw, error)
+        else:
+            for lane, (questions, _) in asked:
+                advance(lane, lane.switch, [next(answers) for _ in questions])
+
+    try:
+        for task in tasks:
+            advance(lane := _Lane(task), lane.switch)
+            while len(waiting) == width:
+                answer_all()
+        while waiting:
+            answer_all()
+    finally:
+        for lane in waiting:
+            lane.throw()  # unwinds it, which closes its files

@@ -1,0 +1,66 @@
+"""Streams the recordings that a run still lacks, and saves each as it ends."""
+
+import functools
+import json
+import sys
+from collections.abc import Sequence
+
+import psutil
+import torch
+from tqdm import tqdm
+
+from simulagents.evaluation.logs import append_line, finished_lines, resumed_talks
+from simulagents.evaluation.testsets import Recording
+from simulagents.files import write_atomically
+from simulagents.lanes import in_lane, interleave
+from simulagents.models.protocols import SpeechModel
+from simulagents.runner import run_recording
+from simulagents.segmented import new_stream
+from simulagents.sweeps.folders import RunFolder
+
+
+def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model: SpeechModel, width: int) -> None:
+    """`width` of them at a time."""
+    done = {talk.index for talk in resumed_talks(folder.log)}
+    lacking = [(index, recording) for index, recording in enumerate(recordings) if index not in done]
+    seconds = sum(recording.seconds or 0 for _, recording in lacking)
+
+    def stream_one(index: int, recording: Recording) -> None:
+        assert folder.run.options is not None
+        stream = new_stream(model, folder.run.options, recording)
+        folder.start(stream.settings, resuming=bool(done))
+        memory = _Memory()
+
+        def watch(words: list, seconds: float) -> None:
+            if words:
+                memory.sample()
+            progress.update(min(seconds, progress.total - progress.n))
+
+        line = run_recording(stream, recording, watch) | {"memory_mb": memory.sample()}
+        if in_lane():  # these would count the other recordings too
+            line |= dict.fromkeys(["chunk_times", "compute_ms", "memory_mb"])
+        append_line(folder.log, {"index": index, **line})
+        done.add(index)
+
+    with tqdm(total=round(seconds), desc=str(folder.run), unit="s", disable=None) as progress:
+        interleave((functools.partial(stream_one, *one) for one in lacking), width)
+    lines = finished_lines(folder.log)
+    if (ordered := sorted(lines, key=lambda line: json.loads(line)["index"])) != lines:
+        write_atomically(folder.log, "".join(f"{line}\n" for line in ordered))
+    if progress.disable:
+        print(f"finished {folder.run}", file=sys.stderr)
+
+
+class _Memory:
+    """The most seen: on a GPU its own, else the process's resident memory, which is sampled."""
+
+    def __init__(self) -> None:
+        self._gpus = [gpu for gpu in range(torch.cuda.device_count()) if torch.cuda.memory_allocated(gpu)]
+        self._most = 0
+        for gpu in self._gpus:
+            torch.cuda.reset_peak_memory_stats(gpu)
+
+    def sample(self) -> int:
+        now = sum(map(torch.cuda.max_memory_allocated, self._gpus)) or psutil.Process().memory_info().rss
+        self._most = max(self._most, now // 2**20)
+        return self._most
