@@ -2,8 +2,8 @@
 
     python scripts/benchmark_interfaces.py TALK.flac --model openai/whisper-base --source-lang en
 
-Each interface runs in a fresh process, on the first 5 s and on the whole talk. "Streaming" is from the first sample read
-to the last word; "start-up" is the rest of the process. The interfaces take turns, and the best of --repeats counts.
+Each interface runs in a fresh process, on the first 5 s and on the whole talk. "Streaming" is from the first sample
+to the last word, and "start-up" is the rest of the process. The interfaces take turns, and the best repeat counts.
 """
 
 import argparse
@@ -43,7 +43,7 @@ for samples in simulagents.read_audio(sys.argv[1]):
     stream.push(samples)
 stream.finish()
 """
-FEATURES = {
+FEATURES: dict[str, dict] = {
     **{name: {"policy": name} for name in POLICIES if name not in ("doa", "streamatt")},
     "4 beams": {"beams": 4},
     "a glossary": {"terms": ", ".join(f"Name{number}" for number in range(20))},

@@ -2,8 +2,9 @@
 
     python scripts/soak.py DATA/talks-en --model openai/whisper-tiny --source-lang en
 
-The recording is the first ten minutes or so of the test set, again and again with no pause between. With --as-set, those
-rounds are the recordings of a test set, and its peak memory is compared with that of one. Unknown flags go to the front ends.
+The recording is the first ten minutes or so of the test set, again and again with no pause between. With --as-set,
+those rounds are the recordings of a test set, whose peak memory is compared with that of one round. Flags that this
+script does not know go to the front ends.
 """
 
 import argparse
@@ -72,9 +73,8 @@ def first_and_last(output: Path, memory: np.ndarray, seconds: float, rounds: int
     (talk,) = read_log(output)
     arrivals, costs = np.array(talk.chunk_times).T
     # When each chunk was done, counted back from when the log was written.
-    done = (output / "instances.log").stat().st_mtime - (1 - costs.cumsum() / costs.sum()) * (
-        talk.compute_ms or 0
-    ) / 1e3
+    left = (1 - costs.cumsum() / costs.sum()) * (talk.compute_ms or 0) / 1000
+    done = (output / "instances.log").stat().st_mtime - left
     figures = []
     for start in (0, 1000 * seconds * (rounds - 1)):
         chunks = (start < arrivals) & (arrivals <= start + 1000 * seconds)

@@ -18,7 +18,7 @@ _EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_paramet
 _CONTINUAL = _EPISODIC | {
     "tta_candidates": 8,
     "tta_steps": 1,
-    "tta_lr": 3e-3,
+    "tta_lr": 1.5e-3,
     "tta_parameters": "encoder-norms",
     "tta_forgetting": 0.05,
 }

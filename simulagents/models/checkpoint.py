@@ -32,6 +32,7 @@ _COMMON_DEFAULTS = {
     "heads": "all",
     "z_score": False,
     "sentence_wait_ms": 0,
+    "history_slack_ms": 0,
     "beams": 1,
     "terms_tokens": 256,
     "max_new_tokens": 32,

@@ -30,10 +30,11 @@ class Whisper(Checkpoint):
     network_class = WhisperForConditionalGeneration
     attention_policy = "streamatt"
     defaults: ClassVar[dict[str, Any]] = {
-        "cutoff_ms": 460,
+        "cutoff_ms": 490,
         "context_tokens": 0,
         "terms_tokens": 64,
-        "padding_stride": 8,
+        "padding_stride": 16,
+        "freeze_ms": 1500,
         "layers": None,  # the checkpoint's alignment heads
         "heads": None,
     }
@@ -76,9 +77,11 @@ class Whisper(Checkpoint):
         tiny = self.config.d_model <= _TINY_WIDTH  # it suffers most from a short window and from thinning
         if options.text_history in (None, "punctuation") and (tiny or translates):
             defaults["history_length"] = 20 if tiny else 14
+        if options.text_history is None and options.history_length is None:  # a user's own history is kept to
+            defaults["history_slack_ms"] = 14_000
         if tiny:
             defaults["padding_stride"] = 5
-        return defaults | {"padding_stride": 1} if options.exact else defaults
+        return defaults | {"padding_stride": 1, "freeze_ms": 0} if options.exact else defaults
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options.with_defaults(source_lang=None if self._multilingual else "en"))
