@@ -7,7 +7,6 @@ to the last word, and "start-up" is the rest of the process. The interfaces take
 """
 
 import argparse
-import dataclasses
 import json
 import subprocess
 import sys
@@ -71,12 +70,11 @@ def commands(audio: Path, given: dict, folder: Path) -> dict[str, list]:
 
 
 def time_interfaces(audio: Samples, options: Options, repeats: int) -> None:
-    given = {name: value for name, value in dataclasses.asdict(options).items() if value != getattr(Options, name)}
     times = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
         for length, samples in [("clip", audio[: 5 * SAMPLE_RATE]), *[("talk", audio)] * repeats]:
             write_wav(path := Path(scratch) / "audio.wav", samples)
-            for name, command in commands(path, given, path.parent).items():
+            for name, command in commands(path, options.given, path.parent).items():
                 started = time.perf_counter()
                 result = subprocess.run([sys.executable, "-c", *command], capture_output=True, text=True, check=True)
                 times[name, length].append(streaming := float(result.stdout.split()[-1]))

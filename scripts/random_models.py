@@ -9,7 +9,8 @@ import torch
 import transformers as tf
 
 from simulagents.audio import SAMPLE_RATE
-from simulagents.models import read_model, tap
+from simulagents.models import read_model
+from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.hardware import DTYPES
 from simulagents.options import Options
@@ -79,7 +80,7 @@ def random_model(size: str, folder: Path) -> Checkpoint:
         part.save_pretrained(folder)
     model = read_model(str(folder))
 
-    def load(options: Options, attention: str = tap.IMPLEMENTATION) -> Any:
+    def load(options: Options, attention: str = IMPLEMENTATION) -> Any:
         torch.manual_seed(0)
         with torch.device(options.device):
             dtype = DTYPES[str(options.precision)]

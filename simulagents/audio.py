@@ -27,7 +27,6 @@ _PLAYLISTS = {"concat", "dash", "hls", "imf", "lavfi", "sdp"}
 _FORMATS = ",".join(sorted(av.formats_available - _PLAYLISTS))
 _SHORTEST_GAP, _LONGEST_GAP = 0.1, 3600  # seconds; less is jitter, and more is a clock that was reset
 _CANCELLED = 0.01  # the share of the channels' power below which their mean is no use
-_UNKNOWN_WAV_SIZE = 0x7FFF0000  # programs that write to a pipe state this much or more
 
 
 def _mono(channels: Samples) -> Samples:
@@ -54,7 +53,7 @@ class Resampler:
             self._resampler: av.AudioResampler = av.AudioResampler(format="fltp", rate=SAMPLE_RATE)
             self._setup = setup
         if frame:
-            _check_limits(frame.sample_rate, frame.layout.nb_channels)
+            check_limits(frame.sample_rate, frame.layout.nb_channels)
             pieces += self._resampler.resample(frame)
         return np.concatenate([NO_SAMPLES, *(_mono(np.asarray(piece.to_ndarray(), np.float32)) for piece in pieces)])
 
@@ -69,7 +68,7 @@ class Resampler:
         return self.convert_frame(frame)
 
 
-def _check_limits(rate: int, channels: int, name: object = "the audio") -> None:
+def check_limits(rate: int, channels: int, name: object = "the audio") -> None:
     if not LOWEST_RATE <= rate <= HIGHEST_RATE or channels > MOST_CHANNELS:
         raise InputError(
             f"{name} has {channels} channels at {rate} Hz; the limits are {MOST_CHANNELS} channels, "
@@ -78,7 +77,7 @@ def _check_limits(rate: int, channels: int, name: object = "the audio") -> None:
 
 
 @contextmanager
-def _open_audio(path: Path) -> Iterator[InputContainer]:
+def open_audio(path: Path) -> Iterator[InputContainer]:
     if not path.is_file():
         raise InputError(f"no such file: {path}")
     try:
@@ -91,43 +90,9 @@ def _open_audio(path: Path) -> Iterator[InputContainer]:
         raise InputError(f"can't read {path} as audio: {error.strerror}") from error
 
 
-def check_audio(path: Path) -> float | None:
-    """Refuse a file whose start can't be decoded, or whose end is missing. Returns the seconds in its header."""
-    with _open_audio(path) as container:
-        if (frame := next(_frames(container, None), None)) is None:
-            raise InputError(f"{path} holds no samples")
-        _check_limits(frame.sample_rate, frame.layout.nb_channels, path)
-        seconds = container.duration / av.time_base if container.duration else None
-        if _is_cut_off(container, path, seconds or 0):
-            raise InputError(
-                f"{path} is cut off: it ends before its header says. Copy it again, or keep what is there with "
-                "ffmpeg -i FILE repaired.flac"
-            )
-        return seconds
-
-
-def _is_cut_off(container: InputContainer, path: Path, seconds: float) -> bool:
-    kind = container.format.name.split(",")[0]
-    if kind == "wav":  # FFmpeg takes its length from the size of the file
-        with path.open("rb") as file:
-            stated = int.from_bytes(file.read(8)[4:], "little")
-        return path.stat().st_size < stated < _UNKNOWN_WAV_SIZE
-    if kind == "mp3" and (rate := container.streams.audio[0].bit_rate):
-        return 8 * path.stat().st_size / rate < 0.99 * seconds - 1
-    if kind not in ("flac", "mov", "matroska"):  # other lengths are estimates
-        return False
-    try:
-        container.seek(int(max(seconds - 2, 0) * av.time_base))
-        packets = (packet for packet in container.demux() if packet.size and packet.pts is not None)
-        end = max((((p.pts or 0) + (p.duration or 0)) * (p.time_base or 0) for p in packets), default=0)
-    except av.FFmpegError:
-        return True
-    return end < 0.99 * seconds - 1
-
-
 def read_audio(path: str | Path, warn: bool = True) -> Generator[Samples, None, None]:
     """Decode the main audio track in blocks, so that memory does not grow with the recording."""
-    with _open_audio(Path(path)) as container:
+    with open_audio(Path(path)) as container:
         yield from _blocks(container, str(path) if warn else None)
 
 
@@ -141,7 +106,7 @@ def read_standard_input() -> Iterator[Samples]:
         raise InputError("can't read standard input as audio; send a format with a header, such as WAV") from error
 
 
-def _frames(container: InputContainer, name: str | None) -> Iterator[av.AudioFrame]:
+def decoded_frames(container: InputContainer, name: str | None) -> Iterator[av.AudioFrame]:
     """As in a player, a damaged packet is skipped. With a `name`, the first gets a warning."""
     main = container.streams.best("audio")
     for packet in container.demux(main if isinstance(main, av.AudioStream) else container.streams.audio[0]):
@@ -157,7 +122,7 @@ def _frames(container: InputContainer, name: str | None) -> Iterator[av.AudioFra
 def _blocks(container: InputContainer, name: str | None) -> Iterator[Samples]:
     """Gaps in the track become silence, so that times are those that a player shows."""
     resampler, due = Resampler(), (container.start_time or 0) / av.time_base
-    for frame in _frames(container, name):
+    for frame in decoded_frames(container, name):
         gap = 0 if frame.time is None else frame.time - due
         if _SHORTEST_GAP < gap < _LONGEST_GAP:
             yield resampler.convert_frame(None)

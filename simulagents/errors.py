@@ -43,7 +43,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Finished recordings are saved; make room and resume the run"
     if is_out_of_memory(error):
-        advice = "free some, or lower max_audio_ms, beams or precision"
+        advice = "free some, or lower max_audio_ms, beams, precision or --batch"
         return f"out of memory. Finished recordings are saved; {advice}. {one_line(error)}".strip()
     named = isinstance(error, _SELF_EXPLAINING)
     return one_line(error) if named else f"{type(error).__name__}: {one_line(error)}"

@@ -1,6 +1,7 @@
 """Interleaves tasks, so that what they ask for at the same point can be answered at once.
 
-Each task runs in a greenlet, and so keeps its plain loops. Only one runs at a time, and there are no locks.
+Each task runs in a greenlet, and so keeps its plain loops. Only one runs at a time, and there are no locks. Lanes
+share their thread's state, so torch's inference mode has to be on around them all.
 """
 
 from collections.abc import Callable, Iterable

@@ -55,7 +55,7 @@ class Options:
     history_length: int | None = _option(
         int, "words or characters of text history; with punctuation, the fewest words kept"
     )
-    history_slack_ms: int | None = _option(int, "text and audio are dropped only once the window is this long")
+    history_slack_ms: int | None = _option(int, "drop nothing until the window is this long (0 if you set a history)")
     context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
     max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
     max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
@@ -133,6 +133,11 @@ class Options:
         return options.with_defaults(skip_silence=not self.exact)
 
     @property
+    def given(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        return {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
+
+    @property
     def approximations(self) -> list[str]:
         """The approximations that are on, once defaults are filled."""
         switches = {
@@ -163,6 +168,13 @@ class Options:
     def from_flags(cls, args: Namespace) -> Self:
         names = [option.name for option in dataclasses.fields(cls)]
         return cls(**{name: getattr(args, name) for name in names if hasattr(args, name)})
+
+
+def changed_options(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """What would make results differ from recorded ones. An option that the record lacks was off."""
+    return [
+        name for name, value in now.items() if name != "device" and value != before.get(name, None if value else value)
+    ]
 
 
 def _checked(option: dataclasses.Field, value: Any) -> Any:

@@ -11,10 +11,24 @@ from simulagents.errors import InputError, at_key
 from simulagents.evaluation.logs import LoggedTalk, own_fields
 from simulagents.evaluation.testsets import Recording
 from simulagents.live import STANDARD_INPUT, arriving_audio
-from simulagents.text import Word
+from simulagents.options import Options, changed_options
+from simulagents.text import Word, join_terms
 
 if TYPE_CHECKING:
+    from simulagents.models.protocols import SpeechModel
     from simulagents.stream import Stream
+
+
+def new_stream(model: "SpeechModel", options: Options, recording: Recording | None) -> "Stream":
+    """With what is known about the recording. Only the offline policy may know its segments."""
+    from simulagents.segmented import SegmentedStream  # here, since they import torch
+    from simulagents.stream import Stream
+
+    if recording and recording.terms:
+        options = options.replace(terms=join_terms(options.terms, recording.terms))
+    if recording and recording.spans is not None and options.policy == "offline":
+        return SegmentedStream(model, options, recording.spans)
+    return Stream(model, options)
 
 
 def run_recording(
@@ -62,16 +76,16 @@ def run_recording(
 
 
 def check_resumable(
-    done: Sequence[LoggedTalk], recordings: Sequence[Recording], new_stream: Callable[[Recording], "Stream"]
+    done: Sequence[LoggedTalk], recordings: Sequence[Recording], model: "SpeechModel", options: Options
 ) -> None:
     """Refuse to add to a log of other recordings, or of another model or other options."""
     for talk in done:
         listed = talk.index in range(len(recordings)) and recordings[talk.index or 0]
         if not listed or listed.path.name != Path(talk.source).name:
             raise InputError(f"can't resume: the log has {talk.source} where this list has another recording")
-        settings, logged = new_stream(listed).settings, talk.settings or {"options": {}}
-        now, before = ({**s["options"], "model_revision": s.get("model_revision")} for s in (settings, logged))
-        # Options that are still None here follow the language that is detected in each recording.
-        for name, value in now.items():
-            if name != "device" and value not in (None, before.get(name)):
-                raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {value}")
+        logged = talk.settings or {"options": {}}
+        detected = options.with_defaults(source_lang=logged["options"].get("source_lang"))  # defaults depend on it
+        settings = new_stream(model, detected, listed).settings
+        before, now = ({**one["options"], "model_revision": one.get("model_revision")} for one in (logged, settings))
+        for name in changed_options(before, now):
+            raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {now[name]}")

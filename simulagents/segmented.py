@@ -6,24 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
-from simulagents.evaluation.testsets import Recording
 from simulagents.history import History
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
 from simulagents.stream import Stream
-from simulagents.terms import join_terms
 from simulagents.text import Timed
 
 Span = tuple[float, float]  # start and end, in ms
-
-
-def new_stream(model: SpeechModel, options: Options, recording: Recording | None) -> Stream:
-    """With what is known about the recording. Only the offline policy may know its segments."""
-    if recording and recording.terms:
-        options = options.replace(terms=join_terms(options.terms, recording.terms))
-    if recording and recording.spans is not None and options.policy == "offline":
-        return SegmentedStream(model, options, recording.spans)
-    return Stream(model, options)
 
 
 def for_segments(options: Options) -> Options:
@@ -46,7 +35,7 @@ class SegmentedStream(Stream):
         held.hear(chunk, np.ones(len(chunk), bool))
         while self._waiting and (last or self._waiting[0][1] <= held.end):
             start, end = self._waiting.popleft()
-            self.history = History(start)
+            self.history, self._decoder = History(start), None
             text += super()._write(held.audio[start - held.start : end - held.start], last=True)
         held.drop_all_text(min(self._waiting[0][0], held.end) if self._waiting else held.end, context_tokens=0)
         return text

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, Samples
 from simulagents.decoding import Hypothesis, Search, greedy_search
-from simulagents.models import tap
+from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network
 from simulagents.options import Options
@@ -39,7 +39,7 @@ def _eager(network: Network) -> Iterator[Network]:
     try:
         yield network
     finally:
-        network.set_attn_implementation(tap.IMPLEMENTATION)
+        network.set_attn_implementation(IMPLEMENTATION)
 
 
 class SelfTest:

@@ -10,7 +10,8 @@ from simulagents.audio import SAMPLE_RATE
 from simulagents.errors import InputError
 from simulagents.files import read_text
 from simulagents.options import Options
-from simulagents.terms import join_terms, read_terms
+from simulagents.terms import read_terms
+from simulagents.text import join_terms
 
 MOST_MEGABYTES = 1
 _SIMULSTREAM_KEYS = ("type", "speech_chunk_size", "detokenizer_type", "latency_unit", "context", "contexts")

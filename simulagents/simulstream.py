@@ -18,8 +18,8 @@ from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
 from simulagents.settings import processor_options
 from simulagents.stream import Stream
-from simulagents.terms import join_terms, read_terms
-from simulagents.text import Word, running_text
+from simulagents.terms import read_terms
+from simulagents.text import Word, join_terms, running_text
 
 
 class Processor(SpeechProcessor):

@@ -169,7 +169,8 @@ class Step:
         at_clauses = options.source_lang == options.target_lang and bool(options.history_length)
         dropped = words_to_drop(words, str(options.text_history), options.history_length or 0, at_clauses)
         # What has been computed for a window can be reused only while its start stays.
-        if len(history.audio) < (options.history_slack_ms or 0) * SAMPLES_PER_MS:
+        slack = min((options.history_slack_ms or 0) * SAMPLES_PER_MS, self._max_kept)
+        if len(history.audio) < slack and len(history.tokens) <= options.max_history_tokens:
             dropped = 0
         cuts = borders[-1:] if afresh else borders[dropped:]
         tokens, until = history.capped_cut(cuts, withheld_peaks, self._max_kept, options.max_history_tokens)

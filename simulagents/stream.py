@@ -130,6 +130,7 @@ class Stream:
                     for utterance in self._utterances.hear(piece, voiced):
                         if self.options.source_lang is not None:
                             self.adapter.learn(utterance, self.options)
+                            self._decoder = None  # what it has computed is of the weights before
             text += self._decide(last and not len(chunk))
             if not len(chunk):
                 return text
@@ -158,6 +159,7 @@ class Stream:
     def _adapted_to_the_window(self) -> AbstractContextManager[None]:
         """Under the offline policy, the window is the utterance."""
         if self.adapter and self.options.policy == "offline" and self.history.voiced.any():
+            self._decoder = None
             if self.options.tta_mode == "episodic":
                 return self.adapter.episode(self.history.audio, self.options)
             self.adapter.learn(self.history.audio, self.options)

@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,20 +62,6 @@ def _terms_of_prose(text: str) -> list[str]:
         if word != word.lower() and len(word) > 1 and not (explained or word.lower() in plain or word in _NOT_TERMS):
             counts[word] += 1
     return [word for word, _ in counts.most_common()]
-
-
-def join_terms(*lists: str | None) -> str:
-    return ", ".join(filter(None, lists))
-
-
-def fit_terms(terms: str | None, budget: int, count_tokens: Callable[[str], int]) -> str:
-    """The first terms, as many whole ones as the budget holds."""
-    kept = []
-    for term in filter(None, map(str.strip, (terms or "").split(","))):
-        if (budget := budget - count_tokens(f" {term},")) < 0:
-            break
-        kept.append(term)
-    return ", ".join(kept)
 
 
 def with_terms(recordings: list[Recording], context: Path | None, contexts: Path | None) -> list[Recording]:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -105,10 +105,24 @@ def looped_tokens(tokens: Sequence[object]) -> int:
 
 
 def is_repetitive(tokens: Sequence[int]) -> bool:
-    """Whether most runs of four tokens have come before."""
+    """Whether its runs of four tokens come more than three times on average."""
     runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
-    return len(tokens) > _LOOP_TOKENS and 2 * len(set(runs)) < len(runs)
+    return len(tokens) > _LOOP_TOKENS and 3 * len(set(runs)) < len(runs)
 
 
 def byte_level_bytes(token: str) -> bytes:
     return token.translate(_TO_LATIN1).encode("latin-1", errors="replace")
+
+
+def join_terms(*lists: str | None) -> str:
+    return ", ".join(filter(None, lists))
+
+
+def fit_terms(terms: str | None, budget: int, count_tokens: Callable[[str], int]) -> str:
+    """The first terms, as many whole ones as the budget holds."""
+    kept = []
+    for term in filter(None, map(str.strip, (terms or "").split(","))):
+        if (budget := budget - count_tokens(f" {term},")) < 0:
+            break
+        kept.append(term)
+    return ", ".join(kept)

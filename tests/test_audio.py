@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from simulagents import InputError
-from simulagents.audio import Resampler, check_audio, read_whole
+from simulagents.audio import Resampler, read_whole
+from simulagents.audio_check import check_audio
 
 
 def tone(rate, seconds=2):
@@ -137,3 +138,11 @@ def test_a_playlist_is_not_followed(tmp_path):
     (tmp_path / "list.wav").write_text("ffconcat version 1.0\nfile a.wav\n")
     with pytest.raises(InputError, match=r"can't read .*list\.wav"):
         check_audio(tmp_path / "list.wav")
+
+
+def test_an_excerpt_that_was_copied_out_of_a_flac_file_is_whole(tmp_path):
+    whole = save(tmp_path / "a.flac", "flac", 16_000, 1, noise(20))
+    with av.open(str(whole)) as container:
+        border = next(packet.pos for packet in container.demux() if packet.pts > 100_000)
+    whole.write_bytes(whole.read_bytes()[:border])
+    assert check_audio(whole) == 20

@@ -20,8 +20,7 @@ from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import read_recordings, read_segmentation, read_source_list
 from simulagents.models import tap
 from simulagents.reference import PlainStream
-from simulagents.runner import run_recording
-from simulagents.segmented import new_stream
+from simulagents.runner import new_stream, run_recording
 
 ROOT = Path(__file__).parents[1]
 MODEL = ROOT / "tests" / "data" / "tiny-speech-llm"

@@ -89,6 +89,13 @@ def test_simuleval_does_not_go_on_with_other_options(task, whole, tmp_path):
     assert result.returncode and "can't resume: the log has chunk_ms=1000, this run 2000" in result.stderr
 
 
+def test_run_does_not_go_on_without_an_option_that_the_log_has(talks, tmp_path):
+    command = ["run", str(talks / "audio" / "talk0.wav"), *FLAGS, "--output", str(tmp_path)]
+    main([*command, "--terms", "Hund"])
+    with pytest.raises(SystemExit, match="the log has terms=Hund, this run None"):
+        main([*command, "--resume"])
+
+
 def test_simulevals_python_entry_and_unspaced_targets_get_the_right_segments_and_units(talks, tmp_path):
     (tmp_path / "zh.txt").write_text("我们今天去公园玩。\n" * 4, encoding="utf-8")
     config = {"model": "openai/whisper-tiny", "source_lang": "zh", "chunk_ms": 9000, "output": str(tmp_path)}

@@ -16,16 +16,14 @@ from simulagents.agents.log import protect_log
 from simulagents.agents.states import StreamStates
 from simulagents.errors import at_key, exit_on_input_error
 from simulagents.evaluation.logs import own_fields
-from simulagents.evaluation.testsets import Recording
 from simulagents.flags import add_context_flags, fail_in_one_line
 from simulagents.languages import UNSPACED
 from simulagents.options import Options
-from simulagents.runner import check_resumable
+from simulagents.runner import check_resumable, new_stream
 from simulagents.text import running_text
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
-    from simulagents.stream import Stream
 
 
 class StreamingAgent(SpeechToTextAgent):
@@ -84,15 +82,10 @@ class StreamingAgent(SpeechToTextAgent):
             if evaluates and self.args.output:
                 done = protect_log(Path(self.args.output) / "instances.log", self.args.continue_unfinished)
                 if recordings:  # another loader's log has no settings to compare
-                    check_resumable(done, recordings, self._stream)
-
-    def _stream(self, recording: Recording | None) -> "Stream":
-        from simulagents.segmented import new_stream
-
-        return new_stream(self.model, self.options, recording)
+                    check_resumable(done, recordings, self.model, self.options)
 
     def build_states(self) -> StreamStates:
-        return StreamStates(self._stream)
+        return StreamStates(lambda recording: new_stream(self.model, self.options, recording))
 
     def policy(self, states: StreamStates | None = None) -> Action:
         states = states or self.states

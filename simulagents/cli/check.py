@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import simulagents
-from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, check_audio, read_audio
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
+from simulagents.audio_check import check_audio
 from simulagents.cli.demo import SAMPLE
 from simulagents.errors import InputError
+from simulagents.files import unused_name
 from simulagents.options import Options
 from simulagents.text import running_text
 
@@ -44,7 +46,8 @@ def execute(args: Namespace) -> None:
     options = _with_a_task(model, options)
     usual = model.resolve(options)
     precision = options.precision or ("fp32" if usual.device == "cpu" else usual.precision)
-    exact = model.prepare(options.replace(exact=True, precision=precision, padding_stride=None, skip_silence=None))
+    unset = dict.fromkeys(["padding_stride", "freeze_ms", "skip_silence"])
+    exact = model.prepare(options.replace(exact=True, precision=precision, **unset))
     print(f"{model.name}: {exact.source_lang} to {exact.target_lang}, {exact.policy}, {precision} on {exact.device}")
     test = SelfTest(model, audio, exact)
     print(f"Prompt:   {test.prompt()!r}\nOffline:  {model.vocabulary.text(test.ours.tokens).strip()}")
@@ -67,8 +70,7 @@ def execute(args: Namespace) -> None:
 
 def _picture_path(asked: Path | None) -> Path:
     if asked is None:
-        names = (Path(f"alignment{f'-{number}' if number > 1 else ''}.png") for number in itertools.count(1))
-        return next(path for path in names if not path.exists())
+        return unused_name(usual) if (usual := Path("alignment.png")).exists() else usual
     if asked.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise InputError(f"--output names the picture, so {asked} must end in .png, .pdf or .svg")
     if asked.exists():

@@ -22,7 +22,7 @@ from simulagents.evaluation.testsets import (
 from simulagents.flags import add_context_flags, add_segmentation_flags
 from simulagents.live import STANDARD_INPUT, stop_on_ctrl_c
 from simulagents.options import Options
-from simulagents.runner import check_resumable, run_recording
+from simulagents.runner import check_resumable, new_stream, run_recording
 from simulagents.settings import processor_options, read_settings
 from simulagents.terms import with_terms
 from simulagents.text import Word
@@ -78,10 +78,8 @@ def execute(args: Namespace) -> None:
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
 
-    from simulagents.segmented import new_stream
-
     model = simulagents.load_model(options=options)
-    check_resumable(talks, recordings, lambda recording: new_stream(model, options, recording))
+    check_resumable(talks, recordings, model, options)
     if log and args.overwrite:
         log.unlink(missing_ok=True)
     shown = args.format or ("text" if args.files or log is None else None)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from simulagents.audio import check_audio
+from simulagents.audio_check import check_audio
 from simulagents.errors import InputError
 from simulagents.evaluation.testsets import (
     TO_THE_END,

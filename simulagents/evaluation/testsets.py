@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from simulagents.audio import check_audio
+from simulagents.audio_check import check_audio
 from simulagents.errors import InputError, shown
 from simulagents.files import fingerprint, read_text
 

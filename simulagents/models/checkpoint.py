@@ -15,6 +15,7 @@ from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError
 from simulagents.languages import UNPUNCTUATED, UNSPACED, language_name
 from simulagents.models import tap
+from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.decoder import Network, Window
 from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, choose_hardware, device_map
@@ -22,8 +23,7 @@ from simulagents.models.packing import pack_layers
 from simulagents.models.protocols import Decoder
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options, parse_indices
-from simulagents.terms import fit_terms
-from simulagents.text import Vocabulary
+from simulagents.text import Vocabulary, fit_terms
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
 _COMMON_DEFAULTS = {
@@ -174,7 +174,7 @@ class Checkpoint(CheckpointFiles, ABC):
 
     # Weights.
 
-    def load(self, options: Options, attention: str = tap.IMPLEMENTATION) -> Network:
+    def load(self, options: Options, attention: str = IMPLEMENTATION) -> Network:
         """A new copy of the network, as transformers builds it."""
         settings = {"dtype": DTYPES[str(options.precision)], **device_map(options.device, self.spreads_over_gpus)}
         too_large = InputError(f"{self.name} does not fit in the free memory of the GPUs")

@@ -18,6 +18,7 @@ from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.errors import InputError, unknown_name
 from simulagents.languages import language_name
 from simulagents.models import tap
+from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network, TappedDecoder, Window
 from simulagents.models.hardware import DTYPES
@@ -89,7 +90,7 @@ class Fairseq2S2t(Checkpoint):
         features = convert({"waveform": waveform, "sample_rate": SAMPLE_RATE})["fbank"]
         return {"features": features.nan_to_num(0, 0, 0)[None]}  # digital silence has no variance
 
-    def load(self, options: Options, attention: str = tap.IMPLEMENTATION) -> Network:
+    def load(self, options: Options, attention: str = IMPLEMENTATION) -> Network:
         network = load_model(self._card, device=torch.device(options.device), dtype=DTYPES[str(options.precision)])
         for module in self.attention_modules(network):
             module.register_forward_pre_hook(_tap)

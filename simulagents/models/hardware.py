@@ -1,16 +1,28 @@
 """Chooses the device and the number format."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import torch
 
 from simulagents.errors import InputError
-from simulagents.models.packing import cpu_has_bf16
 from simulagents.options import Options
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _SHARE_FOR_WEIGHTS = 0.9  # of a GPU's free memory; the rest is for the cache and activations
+
+
+@cache
+def cpu_is_amd() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("sse4a"))
+
+
+@cache
+def cpu_has_bf16() -> bool:
+    """Without instructions for it, bf16 is emulated and slower than fp32."""
+    features = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(map(features.get, ("amx_bf16", "avx512_bf16")))
 
 
 def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:

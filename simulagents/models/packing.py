@@ -1,11 +1,13 @@
 """Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
 
 from abc import ABC, abstractmethod
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import nn
+
+from simulagents.models.hardware import cpu_has_bf16
 
 FEWEST_WEIGHTS = 100_000  # for a smaller layer, calling the packed kernel costs more than it saves
 
@@ -71,18 +73,6 @@ class _HalfWeightLinear(_PackedLinear):
 
     def unpacked(self) -> torch.Tensor:
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
-
-
-@cache
-def cpu_is_amd() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("sse4a"))
-
-
-@cache
-def cpu_has_bf16() -> bool:
-    """Without instructions for it, bf16 is emulated and slower than fp32."""
-    features = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and any(map(features.get, ("amx_bf16", "avx512_bf16")))
 
 
 def _fits_fp16(weight: torch.Tensor) -> bool:

@@ -11,7 +11,7 @@ from transformers import Phi4MultimodalFeatureExtractor, Phi4MultimodalForCausal
 
 from simulagents.audio import Samples
 from simulagents.errors import InputError
-from simulagents.models import tap
+from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.decoder import Network
 from simulagents.models.files import naming_the_model
 from simulagents.models.speech_llm import DOA_DEFAULTS, Inputs, SpeechLlm
@@ -54,7 +54,7 @@ class Phi4(SpeechLlm):
         tokens = torch.full((1, int(inputs["audio_embed_sizes"])), self.audio_token(), device=network.device)
         return network.model.embed_tokens_extend.audio_embed(tokens, network.model.embed_tokens(tokens), **inputs)[0]
 
-    def load(self, options: Options, attention: str = tap.IMPLEMENTATION) -> Network:
+    def load(self, options: Options, attention: str = IMPLEMENTATION) -> Network:
         # Without the adapter nothing fails: the model just answers that it can't listen.
         if not self.has_file(weights := "speech-lora/adapter_model.safetensors"):
             raise InputError(f"{self.name} needs its speech-lora folder to hear")

@@ -136,7 +136,7 @@ class SpeechLlm(Checkpoint):
             samples = last.window.frozen_samples(audio, options.freeze_ms)
             kept, inputs = self.unchanged(inputs, last.window.inputs, samples)
             frozen = max(kept, int((last.starts[1:] <= samples).sum()))
-            decoder.inherit(last, len(before) + frozen)
+            decoder.take_over(last, len(before) + frozen)
         embedded = self.embed_audio(network, on_device(inputs, network))
         if kept + len(embedded) != (expected := window.prompt.count(self.audio_token())):
             raise InputError(f"the encoder of {self.name} made {kept + len(embedded)} tokens, not {expected}")
@@ -160,7 +160,7 @@ class _LlmDecoder(TappedDecoder):
         self._language_model = language_model
         self._inherited = 0
 
-    def inherit(self, last: "_LlmDecoder", count: int) -> None:
+    def take_over(self, last: "_LlmDecoder", count: int) -> None:
         """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""
         last.select([0])
         last.rewind(last._fed - count)

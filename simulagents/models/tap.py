@@ -1,27 +1,17 @@
-"""Reads chosen attention rows while SDPA does the real work, with no eager attention and no hooks."""
+"""Reads chosen attention rows beside a model's own computation, with no eager attention and no hooks."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
-from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.masking_utils import sdpa_mask
-
-from simulagents.models.attention import attention_forward
-
-IMPLEMENTATION = "simulagents_tap"
 
 Heads = Mapping[torch.nn.Module, Sequence[int]]  # attention modules, and which of their heads to read
-Attended = tuple[Tensor, Tensor, Tensor | None]  # keys, values and mask
-Streams = Sequence[tuple["AttentionTap", Callable[[Any, Tensor, Tensor], Attended]]]
 
 # Not an argument of the forward call, because some models don't pass theirs on. Each thread has its own.
 _active: ContextVar["AttentionTap | None"] = ContextVar("attention_tap", default=None)
-_streams: ContextVar[Streams] = ContextVar("streams", default=())
 
 
 class AttentionTap:
@@ -78,43 +68,3 @@ def record(
     """Show the active tap, if any, one call of attention. The tensors are (beams, heads, positions, width)."""
     if (tap := _active.get()) is not None:
         tap.record(module, query, key, mask, scale or query.shape[3] ** -0.5)
-
-
-@contextmanager
-def separate_streams(streams: Streams) -> Iterator[None]:
-    """Within `with`, each row of the batch is another stream, with its own tap and its own keys and values."""
-    restore = _streams.set(streams)
-    try:
-        yield
-    finally:
-        _streams.reset(restore)
-
-
-def _tapped_attention(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float | None = None,
-    **kwargs: Any,
-) -> tuple[Tensor, None]:
-    if streams := _streams.get():
-        outputs = []
-        for (tap, attended), own, *new in zip(streams, query.split(1), key.split(1), value.split(1), strict=True):
-            keys, values, mask = attended(module, *new)
-            tap.record(module, own, keys, mask, scaling or query.shape[3] ** -0.5)
-            outputs.append(attention_forward(module, own, keys, values, mask, scaling=scaling, **kwargs)[0])
-        return torch.cat(outputs), None
-    record(module, query, key, attention_mask, scaling)
-    if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
-        return attention_forward(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
-    # Beams that see the same keys become the queries of one, so that the keys are read once.
-    kwargs |= {"scaling": scaling, "is_causal": False}
-    output, _ = attention_forward(module, query.transpose(0, 2), key[:1], value[:1], attention_mask, **kwargs)
-    return output.transpose(0, 1), None
-
-
-AttentionInterface.register(IMPLEMENTATION, _tapped_attention)
-# Without its own mask function, an implementation silently gets no causal mask on a filled cache.
-AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

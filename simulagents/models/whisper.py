@@ -16,7 +16,14 @@ from simulagents.languages import language_code, language_name
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network, Window
 from simulagents.models.protocols import Decoder
-from simulagents.models.whisper_network import SAMPLES_PER_FRAME, Encoded, WhisperDecoder, convolve, transform
+from simulagents.models.whisper_network import (
+    SAMPLES_PER_FRAME,
+    Encoded,
+    LayerCache,
+    WhisperDecoder,
+    convolve,
+    transform,
+)
 from simulagents.options import Options
 
 logger = logging.getLogger(__name__)
@@ -148,15 +155,16 @@ class Whisper(Checkpoint):
     def window(self, audio: Samples, options: Options) -> Window:
         return self._window(audio, self._prompt([], options), self.extract(audio))
 
-    def _encode(self, audio: Samples, options: Options, earlier: Encoded | None = None, frozen: int = 0) -> Encoded:
+    def _encode(self, audio: Samples, options: Options, caches: Sequence[LayerCache] = ()) -> Encoded:
         network = self.network(options)
-        convolved = convolve(network, self.extractor, audio, options.padding_stride or 1)
-        return transform(network, convolved, earlier, frozen)
+        return transform(network, convolve(network, self.extractor, audio, options.padding_stride or 1), caches)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         if not (isinstance(last, WhisperDecoder) and (frozen := last.frozen_frames(audio, options.freeze_ms))):
-            return self.decoder_on(self._encode(audio, options), audio, context, options)
-        decoder = self.decoder_on(self._encode(audio, options, last.encoded, frozen), audio, context, options)
+            caches = [LayerCache() for _ in range(self.config.encoder_layers if options.freeze_ms else 0)]
+            return self.decoder_on(self._encode(audio, options, caches), audio, context, options)
+        caches = [cache.first(frozen) for cache in last.encoded.caches]
+        decoder = self.decoder_on(self._encode(audio, options, caches), audio, context, options)
         decoder.inherit(last, frozen)
         return decoder
 

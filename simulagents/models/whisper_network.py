@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from torch.nn.functional import gelu
 from transformers import WhisperFeatureExtractor
 
 from simulagents.audio import Samples
+from simulagents.models.attention import Attended
 from simulagents.models.decoder import CrossDecoder, Network
-from simulagents.models.tap import Attended
 
 SAMPLES_PER_FRAME = 320
 # Padding frames that are never thinned: the model finds the end of speech and of its input there.
@@ -34,14 +35,17 @@ def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, to
 
 
 @dataclass
-class _LayerCache:
+class LayerCache:
     """What a layer of transformers needs of a cache. Its own kinds want a layer index, which the encoder lacks."""
 
     keys: torch.Tensor | None = None
     values: torch.Tensor | None = None
 
-    def first(self, frames: int) -> "_LayerCache":
-        return _LayerCache(*(None if held is None else held[:, :, :frames] for held in (self.keys, self.values)))
+    def __len__(self) -> int:
+        return 0 if self.keys is None else self.keys.shape[2]
+
+    def first(self, frames: int) -> "LayerCache":
+        return LayerCache(*(None if held is None else held[:, :, :frames] for held in (self.keys, self.values)))
 
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
         if self.keys is not None and self.values is not None:
@@ -53,7 +57,7 @@ class _LayerCache:
 class Encoded(NamedTuple):
     states: torch.Tensor
     bias: torch.Tensor | None  # on attention scores: it lets a kept padding frame count for those it replaces
-    caches: Sequence[_LayerCache] = ()
+    caches: Sequence[LayerCache] = ()
 
 
 def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Samples, padding_stride: int) -> Encoded:
@@ -75,12 +79,11 @@ def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Sample
     return Encoded(hidden.mT[:, sources] + encoder.embed_positions.weight[frames], bias)
 
 
-def transform(network: Network, convolved: Encoded, earlier: Encoded | None = None, frozen: int = 0) -> Encoded:
-    """Gives the states of all but the first `frozen` frames, whose keys and values are taken from `earlier`."""
+def transform(network: Network, convolved: Encoded, caches: Sequence[LayerCache] = ()) -> Encoded:
+    """The frames that `caches` hold are frozen, and get no states. The others attend to them, and are added."""
     encoder = network.model.encoder
-    caches = [cache.first(frozen) for cache in earlier.caches] if earlier else [_LayerCache() for _ in encoder.layers]
-    hidden = convolved.states[:, frozen:]
-    for layer, cache in zip(encoder.layers, caches, strict=True):
+    hidden = convolved.states[:, len(caches[0]) if caches else 0 :]
+    for layer, cache in zip_longest(encoder.layers, caches):
         hidden = layer(hidden, convolved.bias, cache=cache)
     return Encoded(encoder.layer_norm(hidden), convolved.bias, caches)
 
@@ -93,7 +96,8 @@ class WhisperDecoder(CrossDecoder):
         self.encoded = encoded
 
     def frozen_frames(self, audio: Samples, freeze_ms: int | None) -> int:
-        return self.window.frozen_samples(audio, freeze_ms) // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP
+        samples = self.window.frozen_samples(audio, freeze_ms) if self.encoded.caches else 0
+        return samples // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP
 
     def inherit(self, last: "WhisperDecoder", frames: int) -> None:
         """The first pass appends the keys and values of this decoder's states to those of the frozen frames."""

@@ -15,7 +15,7 @@ from typing import Any
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
 from simulagents.files import read_text, unused_name, write_atomically
-from simulagents.options import Options
+from simulagents.options import Options, changed_options
 from simulagents.sweeps.config import Run
 
 RUN_FORMAT = 1
@@ -57,7 +57,7 @@ class RunFolder:
     def of(cls, run: Run, resolved: Options, output: Path, test_set: TestSet, model_identity: str) -> "RunFolder":
         assert run.options is not None
         # Only what was given, so that a version with more options finds the same folder.
-        given = {k: v for k, v in dataclasses.asdict(run.options).items() if v != getattr(Options, k) and k != "model"}
+        given = run.options.replace(model=None).given
         spans = run.options.policy == "offline"
         audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system = output / "runs" / slug(run.test_set) / slug(run.system)
@@ -73,9 +73,10 @@ class RunFolder:
 
     def _changes(self, options: dict[str, Any]) -> dict[str, Any]:
         """The recorded options that differ from these."""
-        file = self.path / "run.json"
-        before = json.loads(read_text(file))["options"] if file.exists() else {}
-        return {k: v for k, v in before.items() if k not in ("device", "model", "terms") and options.get(k, v) != v}
+        if not (file := self.path / "run.json").exists():
+            return {}
+        before = json.loads(read_text(file))["options"]
+        return {name: before.get(name) for name in changed_options(before, options) if name not in ("model", "terms")}
 
     @property
     def log(self) -> Path:

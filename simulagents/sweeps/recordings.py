@@ -14,8 +14,7 @@ from simulagents.evaluation.testsets import Recording
 from simulagents.files import write_atomically
 from simulagents.lanes import in_lane, interleave
 from simulagents.models.protocols import SpeechModel
-from simulagents.runner import run_recording
-from simulagents.segmented import new_stream
+from simulagents.runner import new_stream, run_recording
 from simulagents.sweeps.folders import RunFolder
 
 
@@ -39,6 +38,7 @@ def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model:
         line = run_recording(stream, recording, watch) | {"memory_mb": memory.sample()}
         if in_lane():  # these would count the other recordings too
             line |= dict.fromkeys(["chunk_times", "compute_ms", "memory_mb"])
+            del line["elapsed"]
         append_line(folder.log, {"index": index, **line})
         done.add(index)
 

@@ -7,7 +7,6 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
 import torch
@@ -118,9 +117,10 @@ class Sweep:
     @torch.inference_mode()  # here, since lanes would switch it off for each other
     def _work_on(self, runs: Sequence[Run], model: Callable[[], Checkpoint]) -> None:
         def do(run: Run, width: int) -> None:
-            # An error in scoring a trial comes again, and is reported, when the results are collected.
-            with suppress(Exception):
+            try:
                 self.folders(run, lambda folder: carry_out(folder, width))
+            except Exception as error:  # in making its folder, or in scoring a trial
+                print(f"{run} failed: {explain(error)}", file=sys.stderr)
 
         def carry_out(folder: RunFolder, width: int) -> None:
             assert folder.run.options is not None
