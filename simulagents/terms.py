@@ -11,12 +11,15 @@ from simulagents.errors import InputError, one_line
 from simulagents.evaluation.testsets import Recording, read_source_list
 from simulagents.files import check_size, read_text
 
+logger = logging.getLogger(__name__)
+
 MOST_MEGABYTES = 100
 MOST_PAGES = 60  # that are read: terms that matter come early
 MOST_CHARACTERS = 500_000  # likewise
 MOST_TERMS = 500
 _LONGEST_TERM = 60  # characters
 _WORD = regex.compile(r"\p{L}[\p{L}\p{M}\p{N}]*(?:[-'’][\p{L}\p{N}]+)*|[^\s\p{L}]")
+_REMARK = regex.compile(r"^(?:# |```|sep=).*", regex.MULTILINE)  # a comment, a fence, a spreadsheet's hint
 _BIBLIOGRAPHY = regex.compile(r"\n\s*(?:References|Bibliography)\s*\n")
 _CITATION = regex.compile(r"\p{Lu}[\p{L}-]{1,40}(?: and \p{Lu}[\p{L}-]{1,40}| et al\.)?,? \(?(?:19|20)\d\d[a-z]?")
 _NOT_TERMS = {"I", "Figure", "Table", "Section", "Appendix", "Equation", "Abstract", "Fig", "Mr", "Mrs", "Dr"}
@@ -28,6 +31,8 @@ def read_terms(path: str | Path) -> str:
     check_size(path, MOST_MEGABYTES)
     is_pdf = path.suffix.lower() == ".pdf"
     text = (_pdf_text(path) if is_pdf else read_text(path))[:MOST_CHARACTERS]
+    if not (text := _REMARK.sub("", text)).strip():
+        logger.warning("%s holds no terms", path)
     entries = [" ".join(entry.split()).strip('"') for entry in regex.split(r"[\n,;\t，、；]", text)]
     entries = [entry for entry in entries if entry]
     is_list = not is_pdf and sum(len(entry.split()) for entry in entries) <= 3 * len(entries)

@@ -14,6 +14,10 @@ _LEAD_IN = SAMPLE_RATE  # heard again before each piece, since the detector need
 _PEAK = 0.3  # every piece is scaled to this, so that a quiet recording is judged like a loud one
 # Speech is a run of likely frames with a few certain ones among them. A slammed door has only the former.
 _LIKELY, _CERTAIN, _CERTAIN_FRAMES = 0.2, 0.5, 2
+_HUM_SAMPLES = 41  # their mean is what lies below about 150 Hz
+_HUM_FILTER = np.full(_HUM_SAMPLES, 1 / _HUM_SAMPLES, np.float32)
+_CLEARLY_HEARD = 0.7  # the share of speech above which a piece needs no second look
+_DROWNED = 0.1  # of the peak
 
 
 @functools.cache
@@ -35,8 +39,16 @@ class VoiceDetector:
         # Started cold, it takes the onset of any noise for speech. So the first piece is its own run-up.
         audio = np.concatenate([self._lead_in if len(self._lead_in) else samples[:_LEAD_IN], samples])
         self._lead_in = audio[-_LEAD_IN:]
+        speech = self._speech(audio - audio.mean())
+        if speech.mean() < _CLEARLY_HEARD:
+            # A hum or a click may have set the scale, and left the speech too faint to be found.
+            clear = audio - np.convolve(np.pad(audio, _HUM_SAMPLES // 2, "edge"), _HUM_FILTER, "valid")
+            if (usual := np.quantile(np.abs(clear), 0.99)) < _DROWNED * np.abs(audio - audio.mean()).max():
+                speech |= self._speech(clear.clip(-2 * usual, 2 * usual))
+        return speech[len(audio) - len(samples) : len(audio)]
+
+    def _speech(self, audio: Samples) -> NDArray[np.bool_]:
         probabilities = self._model.audio_forward(audio * (_PEAK / max(np.abs(audio).max(), 1e-6)))
         likely = probabilities > _LIKELY
         runs = np.cumsum(~likely)
-        speech = likely & (np.bincount(runs, probabilities > _CERTAIN)[runs] >= _CERTAIN_FRAMES)
-        return np.repeat(speech, _FRAME)[len(audio) - len(samples) : len(audio)]
+        return np.repeat(likely & (np.bincount(runs, probabilities > _CERTAIN)[runs] >= _CERTAIN_FRAMES), _FRAME)

@@ -219,3 +219,9 @@ def test_converting_a_stock_log_keeps_its_computation_and_maltese_stays_maltese(
     assert next(simuleval_lines([stock]))["elapsed"] == [1900, 3800, 3800]
     (converted,) = read_log(tmp_path)
     assert (converted.prediction, converted.chunk_times) == (stock.prediction, [(1000, 900), (2000, 900)])
+
+
+def test_a_time_that_is_no_number_is_refused(tmp_path):
+    (tmp_path / "instances.log").write_text('{"source": ["a.wav"], "prediction": "Ja", "delays": [NaN]}\n')
+    with pytest.raises(InputError, match=r"line 1 .* a time of nan"):
+        read_log(tmp_path)

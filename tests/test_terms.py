@@ -72,3 +72,8 @@ def test_each_recording_gets_its_own_context_in_both_front_ends(tmp_path, sample
         "Zaragoza",
         "Bilbao",
     ]
+
+
+def test_remarks_in_a_glossary_are_no_terms(tmp_path):
+    (tmp_path / "terms.csv").write_text("sep=;\n# Exported today\nC#;BERT\n")
+    assert read_terms(tmp_path / "terms.csv") == "C#, BERT"

@@ -88,3 +88,10 @@ def test_recordings_find_their_talks(sources, talks):
 def test_mismatched_talks_are_named(sources, message):
     with pytest.raises(InputError, match=message):
         match_talks(sources, ["a.wav", "b.wav"], "the log")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_references_are_the_same_however_an_editor_saves_them(tmp_path, encoding, end):
+    (tmp_path / "references.txt").write_bytes(f"Grüße{end}你好{end}".encode(encoding))
+    assert read_aligned_lines(tmp_path / "references.txt", 2, "segments") == ["Grüße", "你好"]

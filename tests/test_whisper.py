@@ -352,3 +352,27 @@ def test_no_code_of_a_checkpoint_runs(local_checkpoint):
     with pytest.raises(InputError, match="can't load model"):
         load_model(local_checkpoint, Options())
     assert not (local_checkpoint / "ran").exists()
+
+
+@pytest.mark.parametrize("disturbance", ["offset", "hum", "clicks", "clipping"])
+def test_speech_is_not_taken_for_silence_under_something_louder(tiny, sample, disturbance):
+    phrase, time = sample[: 7 * RATE], np.arange(7 * RATE)
+    added = {"offset": 0.3, "hum": 0.3 * np.sin(2 * np.pi * 50 * time / RATE), "clicks": 0.9 * (time % 12_000 == 0)}
+    audio = (phrase * 60).clip(-1, 1) if disturbance == "clipping" else 0.03 * phrase + added[disturbance]
+    heard, all_heard = (transcribe(tiny, audio, source_lang="es", skip_silence=skip) for skip in (True, False))
+    assert len(heard) > 12 and difference(heard, all_heard) < 0.3
+    if disturbance != "clipping":
+        assert transcribe(tiny, added[disturbance] + np.zeros(7 * RATE), source_lang="es") == []
+
+
+def test_applause_and_music_between_two_speakers_give_no_text(tiny, shared_data):
+    rng, time = np.random.default_rng(0), np.arange(RATE // 2) / RATE
+    claps = np.convolve(rng.random(8 * RATE) < 0.005, rng.normal(size=400) * np.exp(-np.arange(400) / 60), "same")
+    chords = [220 * 2 ** (rng.choice([0, 2, 4, 5, 7, 9], (3, 1)) / 12) * np.arange(1, 6) for _ in range(16)]
+    music = [np.sin(2 * np.pi * chord.reshape(-1, 1) * time).mean(0) * np.exp(-3 * time) for chord in chords]
+    clips = sorted((shared_data / "clips-en" / "audio").iterdir())
+    first, second = (read_whole(clips[index])[: 5 * RATE] for index in (0, 50))
+    words = transcribe(tiny, np.concatenate([first, 0.1 * claps, *music, second]), source_lang="en")
+    before, after = (transcribe(tiny, clip, source_lang="en") for clip in (first, second))
+    assert not [word for word in words if len(first) / 16 + 3000 < word.delay_ms <= len(first) / 16 + 16_000]
+    assert difference(words, before + after) < 0.3

@@ -1,5 +1,6 @@
 """The `simulagents` command."""
 
+import io
 import os
 import sys
 from argparse import ArgumentParser
@@ -38,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         args = subparsers.choices[argv[0]].parse_args(argv[1:])
     else:
         args = parser.parse_args(argv or ["--help"])
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding is the locale's, which may lack the words' script
+        sys.stdout.reconfigure(encoding="utf-8")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with exit_on_input_error():

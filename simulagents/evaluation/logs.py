@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 from bisect import bisect_right
 from collections import defaultdict
@@ -42,8 +43,8 @@ class LoggedTalk:
         return cls(
             source=str(source[0] if isinstance(source, list) else source),
             prediction=line["prediction"].strip(),
-            delays=[float(delay) for delay in line["delays"]],
-            source_length=line.get("source_length"),
+            delays=list(map(_milliseconds, line["delays"])),
+            source_length=line.get("source_length") and _milliseconds(line["source_length"]),
             reference=line.get("reference") or "",
             chunk_times=times and [(float(arrival), float(compute)) for arrival, compute in times],
             compute_ms=line.get("compute_ms"),
@@ -73,6 +74,12 @@ class LoggedTalk:
                 f"{len(self.delays)} delays in the log; is the target language right?"
             )
         return units
+
+
+def _milliseconds(value: Any) -> float:
+    if not math.isfinite(time := float(value)):
+        raise ValueError(f"it has a time of {value}")
+    return time
 
 
 def own_fields(settings: dict[str, Any], chunk_times: Sequence[tuple[float, float]]) -> dict[str, Any]:

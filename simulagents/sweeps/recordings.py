@@ -4,6 +4,7 @@ import functools
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import psutil
 import torch
@@ -44,11 +45,19 @@ def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model:
 
     with tqdm(total=round(seconds), desc=str(folder.run), unit="s", disable=None) as progress:
         interleave((functools.partial(stream_one, *one) for one in lacking), width)
-    lines = finished_lines(folder.log)
-    if (ordered := sorted(lines, key=lambda line: json.loads(line)["index"])) != lines:
-        write_atomically(folder.log, "".join(f"{line}\n" for line in ordered))
+    _put_in_order(folder.log)
     if progress.disable:
         print(f"finished {folder.run}", file=sys.stderr)
+
+
+def _put_in_order(log: Path) -> None:
+    """The recordings of a batch end in any order."""
+    written = finished_lines(log)
+    lines = sorted(map(json.loads, written), key=lambda line: line["index"])
+    if not all("elapsed" in line for line in lines):  # OmniSTEval takes it in all lines or in none
+        lines = [{key: value for key, value in line.items() if key != "elapsed"} for line in lines]
+    if (ordered := list(map(json.dumps, lines))) != written:
+        write_atomically(log, "".join(f"{line}\n" for line in ordered))
 
 
 class _Memory:

@@ -1,0 +1,96 @@
+"""Awkward output of a scripted model, through each front end and into both log formats."""
+
+import json
+import sys
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scripted import RATE, ScriptedModel, clock, numbered_words, spoken
+from simuleval import cli as simuleval_cli
+from test_audio import save
+
+import simulagents
+from simulagents.agents import StreamingAgent
+from simulagents.cli import main
+from simulagents.evaluation.logs import read_log
+from simulagents.simulstream import Processor
+
+BYTES = [(bytes([byte]), 0.4 + index) for index, byte in enumerate("語".encode())]
+CASES = {
+    "a space after Chinese": ([("你好", 0.1), (" ", 0.4)], 2, {"source_lang": "zh"}, list("你好")),
+    "Latin within Chinese": (spoken("使用 BE|RT 模型"), 2.5, {"source_lang": "zh"}, list("使用BERT模型")),
+    "a character over three chunks": ([("好", 0.1), *BYTES], 4, {"source_lang": "zh"}, list("好語")),
+    "a sentence that fills a chunk": (spoken("Guten Tag|.", gap=0.2) + spoken("Ja|.", 1.3), 2, {}, "Guten Tag. Ja."),
+    "stops that end nothing": (spoken("3|.|5 Prozent z|. B|. Dr|. Smith|."), 3, {"history_length": 0}, None),
+    "less than a chunk": ([(" kurz", 0.1)], 0.3, {}, "kurz"),
+    "a backlog at the end": (spoken(numbered_words(100), gap=0.06), 6.2, {"cutoff_ms": 10**6}, None),
+    "long gaps": (spoken("a b|.") + spoken("c d|.", 7) + spoken("e f|.", 48), 50, {}, None),
+}
+
+
+@pytest.fixture
+def front_ends(tmp_path, monkeypatch):
+    """Each gets the same recording twice."""
+
+    def run_all(model, seconds, options, **simuleval_flags):
+        model.preload = model.prepare
+        monkeypatch.setattr(simulagents, "load_model", lambda options: model)
+        monkeypatch.setattr("simulagents.stream.VoiceDetector", lambda: model.voiced)
+        monkeypatch.setitem(Processor._models, "scripted", model)
+        monkeypatch.setattr(sys, "argv", ["simuleval"])
+        monkeypatch.setattr("simuleval.utils.agent.EVALUATION_SYSTEM_LIST", agents := [])
+        monkeypatch.setattr(simuleval_cli, "EVALUATION_SYSTEM_LIST", agents)
+        monkeypatch.chdir(tmp_path)
+        save(tmp_path / "a.wav", "pcm_f32le", RATE, 1, clock(seconds))
+        (tmp_path / "source.txt").write_text("a.wav\na.wav\n")
+        options = {"source_lang": "de", "model": "scripted", **options}
+        main(
+            [
+                "run",
+                "--source=source.txt",
+                "--output=run",
+                *(f"--{k.replace('_', '-')}={v}" for k, v in options.items()),
+            ]
+        )
+        main(["convert", "run", "--to", "simulstream", "--output", "converted.jsonl"])
+        flags = simuleval_flags or {"no_scoring": True}
+        simuleval_cli.evaluate(StreamingAgent, options | flags | {"source": "source.txt", "output": "simuleval"})
+        return Processor(SimpleNamespace(**options))
+
+    return run_all
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_front_end_writes_each_unit_once_with_one_delay(front_ends, tmp_path, case):
+    script, seconds, options, expected = CASES[case]
+    expected = expected or "".join(piece for piece, _ in script)
+    expected = expected.split() if isinstance(expected, str) else expected
+    processor = front_ends(ScriptedModel(script), seconds, options)
+    talks = [talk for log in ("run", "simuleval", "converted.jsonl") for talk in read_log(tmp_path / log)]
+    assert [talk.units(by_character=options.get("source_lang") == "zh") for talk in talks] == [expected] * 6
+    assert all(talk.delays == talks[0].delays for talk in talks)
+    for _ in range(2):
+        chunks = np.split(clock(seconds), range(RATE, round(seconds * RATE), RATE))
+        outputs = [*map(processor.process_chunk, chunks), processor.end_of_stream(), processor.end_of_stream()]
+        assert [token for output in outputs for token in output.new_tokens] == expected
+        processor.clear()
+
+
+def test_a_slow_model_moves_only_the_aware_latency(front_ends, tmp_path, capsys):
+    class Slow(ScriptedModel):
+        def open(self, *arguments):
+            time.sleep(0.2)
+            return super().open(*arguments)
+
+    (tmp_path / "target.txt").write_text("a b c d e f\n" * 2)
+    flags = {"target": "target.txt", "computation_aware": True, "latency_metrics": "LongLAAL"}
+    front_ends(Slow(spoken("a b c d e f")), 2.5, {}, **flags)
+    names, values = (line.split("\t") for line in (tmp_path / "simuleval" / "scores.tsv").read_text().splitlines())
+    scores = dict(zip(names, map(float, values), strict=True))
+    capsys.readouterr()
+    main(["score", "simuleval", "--json"])
+    assert scores["LongLAAL"] == pytest.approx(json.loads(capsys.readouterr().out)["long_laal"], abs=1e-3)
+    assert scores["LongLAAL"] == pytest.approx((1000 + 3 * 2000 + 2500 - 10 * 2500 / 6) / 5, abs=1e-3)
+    assert scores["LongLAAL_CA"] >= scores["LongLAAL"] + 200
