@@ -26,6 +26,7 @@ from simulagents.evaluation.corpora import Corpus
 from simulagents.evaluation.logs import append_line, finished_lines
 from simulagents.evaluation.wer import error_statistics
 from simulagents.models.protocols import SpeechModel
+from simulagents.options import changed_options
 from simulagents.segmented import SegmentedStream
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS
@@ -50,12 +51,20 @@ def transcribe(model: SpeechModel, audio: Samples, options: Options, method: str
             stream = SegmentedStream(adapter.model if adapter else model, decoding, [(0, 1000 * len(audio))])
             text = ("" if stream.by_character else " ").join(stream.push(audio) + stream.finish())
             result[search] = {"text": text, "seconds": adapting + time.perf_counter() - started}
-    return result
+    return result | {"updates": adapter.updates if adapter else 0}
 
 
 def table(lines: list[dict[str, Any]], methods: list[str], options: Options) -> str:
     domains = list(dict.fromkeys(line["domain"] for line in lines))
-    header = ["Adaptation", "Search", *domains, "All clips", "Change from the first row", "Compute per second"]
+    header = [
+        "Adaptation",
+        "Search",
+        *domains,
+        "All clips",
+        "Change from the first row",
+        "Updates",
+        "Compute per second",
+    ]
     rows, first = [header, ["---"] * len(header)], None
     for method in methods:
         clips = sorted(
@@ -77,6 +86,7 @@ def table(lines: list[dict[str, Any]], methods: list[str], options: Options) -> 
                     *(f"{Measure(errors[[c['domain'] == domain for c in clips]]).value:.1f}" for domain in domains),
                     "{:.1f} ({:.1f} to {:.1f})".format(wer.value, *wer.interval),
                     "{:+.0%} ({:+.0%} to {:+.0%})".format(change, *changes) if wer is not first else "",
+                    f"{np.mean([clip['updates'] for clip in clips]):.1f}",
                     f"{sum(c[search]['seconds'] for c in clips) / sum(c['seconds'] for c in clips):.2f} s",
                 ]
             )
@@ -106,7 +116,7 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     log, settings = args.output / "clips.jsonl", dataclasses.asdict(options) | {"identity": model.identity}
     done = {(line["method"], line["file"]): line for line in map(json.loads, finished_lines(log))}
-    if any(line["settings"] != settings for line in done.values()):
+    if any(changed_options(line["settings"], settings) for line in done.values()):
         raise InputError(f"{log} has results with other options; give another --output")
     methods, lines = [UNADAPTED, *args.methods], []
     clips = [(name, clip) for name, test_set in zip(names, sets, strict=True) for clip in test_set.recordings]

@@ -30,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 900, "sentence_wait_ms": 1200}
 _ENGLISH_ONLY_VOCABULARY = 51864
-_TINY_WIDTH = 384
 
 
 class Whisper(Checkpoint):
@@ -81,13 +80,10 @@ class Whisper(Checkpoint):
     def task_defaults(self, options: Options) -> dict[str, Any]:
         translates = options.source_lang != options.target_lang
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
-        tiny = self.config.d_model <= _TINY_WIDTH  # it suffers most from a short window and from thinning
-        if options.text_history in (None, "punctuation") and (tiny or translates):
-            defaults["history_length"] = 20 if tiny else 14
+        if translates and options.text_history in (None, "punctuation"):
+            defaults["history_length"] = 14
         if options.text_history is None and options.history_length is None:  # a user's own history is kept to
             defaults["history_slack_ms"] = 14_000
-        if tiny:
-            defaults["padding_stride"] = 5
         return defaults | {"padding_stride": 1, "freeze_ms": 0} if options.exact else defaults
 
     def resolve(self, options: Options) -> Options:
