@@ -23,6 +23,7 @@ from simulagents.text import Timed, Word, split_words
 from simulagents.tta.utterances import Utterances
 from simulagents.voice import VoiceDetector
 
+_UNLESS_THE_MODEL_SAYS = {"policy": "streamatt", "max_audio_ms": 30_000, "max_new_tokens": 32}
 _PAUSE = 2 * SAMPLE_RATE  # after this much silence the utterance is over
 # Under the offline policy a long utterance ends at a shorter pause, before the window is full.
 _LONG_UTTERANCE, _SHORT_PAUSE = 20 * SAMPLE_RATE, SAMPLE_RATE // 4
@@ -108,7 +109,7 @@ class Stream:
         return self._read(self._unread, last=True)
 
     def _prepare(self, options: Options) -> Options:
-        return self.model.prepare(options)
+        return self.model.prepare(options).with_defaults(**_UNLESS_THE_MODEL_SAYS)
 
     @torch.inference_mode()
     def _read(self, chunk: Samples, last: bool) -> list[Word]:

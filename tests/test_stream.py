@@ -1,6 +1,7 @@
 """The engine, on a scripted model."""
 
 import math
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
-from simulagents import InputError, Options
+from simulagents import InputError, Options, Stream
 from simulagents.decoding import Search, beam_search
 from simulagents.policies import POLICIES
 from simulagents.segmented import SegmentedStream
@@ -288,3 +289,11 @@ def test_offline_with_segments_decodes_each_alone_even_where_they_overlap():
         stream = SegmentedStream(model, Options(policy="offline"), [(1200, 2000), (0, 1400), (2800, 9000)])
     words = stream.push(clock(3.3)) + stream.finish()
     assert list(zip(words, delays(words), strict=True)) == [*((word, 2000) for word in "abcdde"), ("h", 3300)]
+
+
+def test_the_model_in_the_docs_streams(sample):
+    page = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
+    exec(page.split("```python")[-1].split("```")[0], names := {})
+    stream = Stream(names["Counter"]())
+    words = stream.push(sample[: 4 * RATE]) + stream.finish()
+    assert list(zip(words, delays(words), strict=True)) == [("one", 1000), ("two", 2000), ("one", 3000), ("two", 4000)]
