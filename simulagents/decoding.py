@@ -12,12 +12,11 @@ from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsPr
 
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
-from simulagents.text import Vocabulary, is_repetitive, looped_tokens
+from simulagents.text import Vocabulary, looped_tokens
 
 Ending = Literal["end", "withheld", "budget", "loop"]
 Row = NDArray[np.float32]
 
-_LOOP_PENALTY = 1000  # more than any difference in mean log-probability
 _FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
 
 
@@ -126,18 +125,21 @@ def best_beams(decoder: Decoder, search: Search, width: int) -> list[Hypothesis]
             if not child.ending:
                 survivors.append((child, score, parent))
             elif rank < width:
-                stopped.append((_merit(child, score / length), child))
+                stopped.append((_merit(child, score, length), child))
         stopped = sorted(stopped, key=lambda scored: -scored[0])[:width]
-        running = (_merit(child, score / length) for child, score, _ in survivors)
+        running = (_merit(child, score, length) for child, score, _ in survivors)
         if not survivors or (len(stopped) == width and stopped[-1][0] >= max(running)):
             return [hypothesis for _, hypothesis in stopped]
         beams, scores, parents = map(list, zip(*survivors, strict=True))
         logits, rows = _advance(decoder, beams, parents)
 
 
-def _merit(hypothesis: Hypothesis, mean_log_prob: float) -> float:
-    """Repeating itself gives a model its best mean, and some beam always varies enough to pass the loop guard."""
-    return mean_log_prob - _LOOP_PENALTY * (hypothesis.ending == "loop" or is_repetitive(hypothesis.tokens))
+def _merit(hypothesis: Hypothesis, log_prob: float, length: int) -> float:
+    """The mean log-probability, but a repetition earns no length. Else a loop would win that varies enough to go on."""
+    tokens = hypothesis.tokens
+    runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
+    repeated = len(runs) - len(set(runs)) + (length - len(tokens)) * (hypothesis.ending == "loop")
+    return log_prob / max(length - repeated, 1)
 
 
 def _best_continuations(steps: torch.Tensor, scores: list[float], count: int) -> Iterator[tuple[float, int, int]]:

@@ -65,6 +65,13 @@ class Step:
         """Updates the history, and returns the text to write."""
         history = self._history
         hypothesis = self._decode(self._search(), history.draft)
+        whole = not self._prefix and hypothesis.ending == "end"
+        if (
+            whole
+            and self._options.skip_silence
+            and self._vocabulary.text(hypothesis.tokens) == self._vocabulary.phantom
+        ):
+            hypothesis = Hypothesis([], [], "end")  # the voice detector can take a chord or a cough for a word
         peaks = self._peak_times(hypothesis)
         count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
         if self._crowded:

@@ -58,6 +58,7 @@ class Vocabulary:
     end_tokens: frozenset[int]
     # For a model that starts its text without a space: what a token becomes when the text before it is dropped.
     openers: Mapping[int, int] = field(default_factory=dict)
+    phantom: str | None = None  # the whole text of a window in which the model hears no speech
 
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")
@@ -102,12 +103,6 @@ def looped_tokens(tokens: Sequence[object]) -> int:
             if span <= len(tokens) and tokens[-span:-period] == tokens[period - span :]:
                 return span - period
     return 0
-
-
-def is_repetitive(tokens: Sequence[int]) -> bool:
-    """Whether its runs of four tokens come more than three times on average."""
-    runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
-    return len(tokens) > _LOOP_TOKENS and 3 * len(set(runs)) < len(runs)
 
 
 def byte_level_bytes(token: str) -> bytes:

@@ -77,13 +77,9 @@ def test_chinese_is_split_at_the_sentence_border():
     text = "".join(lines).replace(" ", "")
     segments = {"a.wav": [Segment(0, 11_000, lines[0]), Segment(11_000, 7000, lines[1]), Segment(18_000, 900, "")]}
     summary = Scores([talk(text, [500 + 1000 * index for index in range(len(text))])], segments).summary()
-    assert [round(summary[key]) for key in ("chrf", "bleu", "wer", "long_yaal", "stream_laal")] == [
-        100,
-        100,
-        0,
-        500,
-        500,
-    ]
+    assert [round(summary[key]) for key in ("chrf", "bleu", "wer", "long_yaal")] == [100, 100, 0, 500]
+    # As in simulstream, the two spaces count towards the length of the first reference.
+    assert summary["stream_laal"] == pytest.approx(500 + 5 * (1000 - 11_000 / 13) / 2)
 
 
 def test_no_word_vanishes_in_resegmentation():
@@ -214,7 +210,7 @@ def test_a_last_line_that_was_cut_off_does_not_hide_the_finished_ones(tmp_path, 
 
 def test_converting_a_stock_log_keeps_its_computation_and_maltese_stays_maltese(tmp_path):
     line = {"source": ["a.wav"], "prediction": "laqgħa f Ġunju", "delays": [1000, 2000, 2000]}
-    stock = LoggedTalk.from_line(line | {"elapsed": [1900, 3800, 3800]})
+    stock = LoggedTalk.from_line(line | {"elapsed": [1900, 3800, 3800], "source_length": 2000})
     (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\n" for line in simulstream_lines([stock])))
     assert next(simuleval_lines([stock]))["elapsed"] == [1900, 3800, 3800]
     (converted,) = read_log(tmp_path)

@@ -196,7 +196,7 @@ def test_beam_search_does_not_prefer_a_loop_that_varies_to_a_text_that_ends():
                 text = fed[len(self.prompt) :]
                 logits[beam] = -20
                 if not text:
-                    logits[beam, :, [1, 2]] = torch.tensor([0.0, -1.0])
+                    logits[beam, :, [1, 2]] = torch.tensor([0.0, -5.0])
                 else:  # after token 2 it goes on, with a slip before each time that the guard would see a loop
                     logits[beam, :, END if text[0] == 1 else 3 if math.isqrt(len(text)) ** 2 == len(text) else 2] = 0
             return logits, rows

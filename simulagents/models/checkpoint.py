@@ -26,6 +26,7 @@ from simulagents.options import Options, parse_indices
 from simulagents.text import Vocabulary, fit_terms
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
+_FOR_ANY_LANGUAGE = ("max_audio_ms", "padding_stride", "freeze_ms", "terms_tokens")
 _COMMON_DEFAULTS = {
     "text_history": "punctuation",
     "layers": "all",
@@ -149,9 +150,7 @@ class Checkpoint(CheckpointFiles, ABC):
         if options.target_lang in UNPUNCTUATED or (options.target_lang in UNSPACED and by_words):
             defaults["text_history"] = "chars"
         if options.source_lang is None and self.detects_language:  # the rest depends on the language
-            defaults = {
-                name: defaults[name] for name in ("max_audio_ms", "padding_stride", "terms_tokens") if name in defaults
-            }
+            defaults = {name: value for name, value in defaults.items() if name in _FOR_ANY_LANGUAGE}
         options = options.with_defaults(**defaults)
         if options.terms:
             fitting = fit_terms(options.terms, options.terms_tokens or 0, lambda text: len(self.encode(text)))

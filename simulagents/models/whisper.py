@@ -1,5 +1,6 @@
 """Whisper: its checkpoints, languages, prompt and defaults."""
 
+import dataclasses
 import logging
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -25,10 +26,13 @@ from simulagents.models.whisper_network import (
     transform,
 )
 from simulagents.options import Options
+from simulagents.text import Vocabulary
 
 logger = logging.getLogger(__name__)
 
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 900, "sentence_wait_ms": 1200}
+_TINY_WIDTH = 384
+_TINY_DEFAULTS = {"padding_stride": 5, "cutoff_ms": 400}  # it suffers most from thinning, and its peaks come later
 _ENGLISH_ONLY_VOCABULARY = 51864
 
 
@@ -71,6 +75,10 @@ class Whisper(Checkpoint):
             return self.read(GenerationConfig)
         return GenerationConfig.from_model_config(self.config)
 
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return dataclasses.replace(super().vocabulary, phantom=" you")  # a spoken one gets a capital or a full stop
+
     def end_tokens(self) -> Collection[int]:
         return [self.token("<|endoftext|>")]
 
@@ -79,7 +87,8 @@ class Whisper(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         translates = options.source_lang != options.target_lang
-        defaults = self.defaults | (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
+        defaults = self.defaults | (_TINY_DEFAULTS if self.config.d_model <= _TINY_WIDTH else {})
+        defaults |= (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
         if translates and options.text_history in (None, "punctuation"):
             defaults["history_length"] = 14
         if options.text_history is None and options.history_length is None:  # a user's own history is kept to
