@@ -20,6 +20,7 @@ _CONTINUAL = _EPISODIC | {
     "tta_steps": 1,
     "tta_lr": 1.5e-3,
     "tta_parameters": "encoder-norms",
+    "tta_stop_entropy": 0.4,
     "tta_forgetting": 0.05,
 }
 

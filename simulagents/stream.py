@@ -131,6 +131,7 @@ class Stream:
                     for utterance in self._utterances.hear(piece, voiced):
                         if self.options.source_lang is not None:
                             self.adapter.learn(utterance, self.options)
+                        if self.adapter.updates:
                             self._decoder = None  # what it has computed is of the weights before
             text += self._decide(last and not len(chunk))
             if not len(chunk):

@@ -3,6 +3,7 @@ import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from omnisteval.alignment import Word, align_sequences
 from omnisteval.io import load_resegmentation_inputs
 
 from simulagents import InputError
+from simulagents.cli.demo import SAMPLE
 from simulagents.evaluation.alignment import align
 from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.diagnosis import diagnose
@@ -221,3 +223,10 @@ def test_a_time_that_is_no_number_is_refused(tmp_path):
     (tmp_path / "instances.log").write_text('{"source": ["a.wav"], "prediction": "Ja", "delays": [NaN]}\n')
     with pytest.raises(InputError, match=r"line 1 .* a time of nan"):
         read_log(tmp_path)
+
+
+def test_a_log_of_format_1_opens_whole_and_scores_as_it_did():
+    (logged,) = talks = read_log(Path(__file__).parent / "data" / "format-1")
+    assert logged.settings["options"]["freeze_ms"] == 1500 and len(logged.chunk_times) == 21
+    summary = Scores(talks, read_segmentation(SAMPLE / "segments.yaml", SAMPLE / "transcripts.txt")).summary()
+    assert [round(summary[key], 1) for key in ("wer", "chrf", "long_yaal", "long_yaal_ca")] == [26, 86.6, 854.3, 1009.9]
