@@ -9,6 +9,7 @@ systems:
   DOA: {cutoff_frames: [0, 5, 10, 15]}
   DOA, 10 words of history: {text_history: words, cutoff_frames: [5, 10, 15]}
   DOA, no z-scores: {z_score: false, cutoff_frames: [5, 10, 15]}
+  DOA, frozen: {freeze_ms: 500, cutoff_frames: [0, 5, 10, 15]}
   DOA, one layer: {layers: [0, 1, 2]}
   LocalAgreement: {policy: local-agreement}
   Offline: {policy: offline, chunk_ms: 100}

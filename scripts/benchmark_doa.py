@@ -13,6 +13,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from simulagents import Options, Stream
 from simulagents.audio import SAMPLE_RATE, read_whole
 from simulagents.cli.demo import SAMPLE
 from simulagents.decoding import Hypothesis, Search, greedy_search
+from simulagents.lanes import interleave
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.reference import PlainStream, eager_hypothesis
@@ -90,6 +92,11 @@ def measure(model: Checkpoint, options: Options, plain: bool, args: argparse.Nam
     return cost, peak_megabytes(lambda: replay(model, eager, options, FULL_BUFFER), options.device), output
 
 
+def difference(output: list[Hypothesis], expected: list[Hypothesis]) -> str:
+    errors = [np.abs(np.subtract(a.rows, b.rows)).max() / np.max(b.rows) for a, b in zip(output, expected, strict=True)]
+    return f"rows differ by {max(errors):.0e} of their maximum"
+
+
 @torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -97,27 +104,29 @@ def main() -> None:
     subject.add_argument("--talk", type=Path, help="a recording for --model, by default the test model")
     subject.add_argument("--size", choices=SIZES, help="phi4 and qwen3-omni need a GPU")
     parser.add_argument("--seconds", type=int, default=40, help="of the script")
+    parser.add_argument("--frozen-ms", type=int, default=500, help="freeze_ms for the frozen side")
+    parser.add_argument("--batch", type=int, default=4, help="copies of the script that are also timed together")
     Options.add_flags(parser)
     args = parser.parse_args()
     options = Options.from_flags(args).with_defaults(source_lang="en", target_lang="de")
 
-    results = {}
+    sides = {"plain": options, "exact reuse": options, "frozen": options.replace(freeze_ms=args.frozen_ms)}
+    print("| Procedure | Compute per second | Speed | Memory beyond the weights, 60 s | Against the plain output |")
+    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name in ("plain", "simulagents"):
-            model = random_model(args.size, Path(folder)) if args.size else read_model(options.model or str(TEST_MODEL))
-            results[name] = measure(model, options, name == "plain", args)
-    print("| Procedure | Compute per second | Peak memory beyond the weights, 60 s buffer |\n|---|---|---|")
-    for name, (cost, memory, _) in results.items():
-        print(f"| {name} | {cost:.4f} s | {memory:.0f} MB |")
-    (plain_cost, plain_memory, expected), (cost, memory, output) = results.values()
-    print(f"{plain_cost / cost:.2f} times the speed, {memory / plain_memory:.0%} of the memory")
-    if args.size:
-        errors = [
-            np.abs(np.subtract(a.rows, b.rows)).max() / np.max(b.rows) for a, b in zip(output, expected, strict=True)
-        ]
-        print(f"rows differ by at most {max(errors):.1e} of the largest weight")
-    else:
-        print(f"{len(output)} words; words and times are {'the same' if output == expected else 'NOT the same'}")
+        model = random_model(args.size, Path(folder)) if args.size else read_model(options.model or str(TEST_MODEL))
+        for name, chosen in sides.items():
+            cost, memory, output = measure(model, chosen, name == "plain", args)
+            if name == "plain":
+                plain_cost, expected = cost, output
+            verdict = difference(output, expected) if args.size else ["other words", "the same"][output == expected]
+            print(f"| {name} | {cost:.4f} s | {plain_cost / cost:.2f} | {memory:.0f} MB | {verdict} |", flush=True)
+        if args.size and args.batch > 1:
+            task = partial(replay, model, None, model.resolve(sides["frozen"]), scripted_talk(args.seconds))
+            started = time.perf_counter()
+            interleave([task] * args.batch, args.batch)
+            cost = (time.perf_counter() - started) / args.seconds / args.batch
+            print(f"| frozen, {args.batch} in a batch | {cost:.4f} s | {plain_cost / cost:.2f} | | |")
 
 
 if __name__ == "__main__":

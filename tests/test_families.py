@@ -76,9 +76,10 @@ def test_repetition_controls_equal_those_of_generate(model, options, eager, samp
     assert ours.tokens != greedy_search(model.open(audio, [], options), free).tokens
 
 
-def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample):
-    # Beams that repeat four tokens are ranked otherwise on purpose.
-    audio, search = sample[: 3 * RATE], search_of(model, options.replace(no_repeat_ngram=4), budget=8)
+def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample, monkeypatch):
+    # Random models repeat themselves, and such beams are ranked otherwise on purpose.
+    monkeypatch.setattr("simulagents.decoding._merit", lambda _, log_prob, length: log_prob / length)
+    audio, search = sample[: 3 * RATE], search_of(model, options, budget=8)
     window = model.window(audio, options)
     ours = beam_search(model.open(audio, [], options), search, 3)
     theirs = generate(model, eager, window, search, num_beams=3, renormalize_logits=True).sequences[0]

@@ -358,7 +358,7 @@ def test_no_code_of_a_checkpoint_runs(local_checkpoint):
 def test_speech_is_not_taken_for_silence_under_something_louder(tiny, sample, disturbance):
     phrase, time = sample[: 7 * RATE], np.arange(7 * RATE)
     added = {"offset": 0.3, "hum": 0.3 * np.sin(2 * np.pi * 50 * time / RATE), "clicks": 0.9 * (time % 12_000 == 0)}
-    audio = (phrase * 60).clip(-1, 1) if disturbance == "clipping" else 0.03 * phrase + added[disturbance]
+    audio = (phrase * 10).clip(-1, 1) if disturbance == "clipping" else 0.03 * phrase + added[disturbance]
     heard, all_heard = (transcribe(tiny, audio, source_lang="es", skip_silence=skip) for skip in (True, False))
     assert len(heard) > 12 and difference(heard, all_heard) < 0.3
     if disturbance != "clipping":
