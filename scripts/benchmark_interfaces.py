@@ -4,6 +4,7 @@
 
 Each interface runs in a fresh process, on the first 5 s and on the whole talk. "Streaming" is from the first sample
 to the last word, and "start-up" is the rest of the process. The interfaces take turns, and the best repeat counts.
+What an interface adds to the engine is taken within one run, since runs differ by more than that on a shared machine.
 """
 
 import argparse
@@ -24,14 +25,14 @@ from simulagents.audio import SAMPLE_RATE, Samples, read_whole, write_wav
 from simulagents.lanes import interleave
 from simulagents.policies import POLICIES
 
-# Each prints its streaming time. The clock starts with the first stream, since the interfaces load the model before.
+# Prints the streaming time, and the engine's part of it. All interfaces load the model before their first push.
 CLOCK = """
 import atexit, runpy, sys, time
 from simulagents.stream import Stream
-times, push, finish = [], Stream.push, Stream.finish
+times, streams, push, finish = [], [], Stream.push, Stream.finish
 Stream.push = lambda *a, **k: (times or times.append(time.perf_counter()), push(*a, **k))[1]
-Stream.finish = lambda self: (finish(self), times.append(time.perf_counter()))[0]
-atexit.register(lambda: print("\\n", times[-1] - times[0]))
+Stream.finish = lambda self: (finish(self), times.append(time.perf_counter()), streams.append(self))[0]
+atexit.register(lambda: print("\\n", times[-1] - times[0], sum(ms for _, ms in streams[0].chunk_times) / 1000))
 """
 MODULE = "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
 API = """
@@ -77,13 +78,14 @@ def time_interfaces(audio: Samples, options: Options, repeats: int) -> None:
             for name, command in commands(path, options.given, path.parent).items():
                 started = time.perf_counter()
                 result = subprocess.run([sys.executable, "-c", *command], capture_output=True, text=True, check=True)
-                times[name, length].append(streaming := float(result.stdout.split()[-1]))
+                streaming, engine = map(float, result.stdout.split()[-2:])
+                times[name, length].append(streaming)
                 times[name, "start-up"].append(time.perf_counter() - started - streaming)
-    print("| Interface | Start-up | Streaming 5 s | Streaming the talk | Against the API |\n|---|---|---|---|---|")
+                times[name, f"{length} outside"].append(streaming / engine - 1)
+    print("| Interface | Start-up | Streaming 5 s | Streaming the talk | Added to the engine |\n|---|---|---|---|---|")
     for name in dict.fromkeys(name for name, _ in times):
-        start, clip, talk = (min(times[name, part]) for part in ("start-up", "clip", "talk"))
-        change = talk / min(times["Python API", "talk"]) - 1
-        print(f"| {name} | {start:.1f} s | {clip:.2f} s | {talk:.1f} s | {change:+.1%} |", flush=True)
+        start, clip, talk, added = (min(times[name, part]) for part in ("start-up", "clip", "talk", "talk outside"))
+        print(f"| {name} | {start:.1f} s | {clip:.2f} s | {talk:.1f} s | {added:.1%} |", flush=True)
 
 
 @torch.inference_mode()
