@@ -1,5 +1,6 @@
 """Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
 
+import os
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,10 @@ import torch
 from torch import nn
 
 from simulagents.models.hardware import cpu_has_bf16
+
+# oneDNN and torch each keep a kernel for 1024 shapes. A stream's shapes vary, so memory would grow for hours.
+for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_capacity, "200")
 
 FEWEST_WEIGHTS = 100_000  # for a smaller layer, calling the packed kernel costs more than it saves
 
