@@ -4,7 +4,8 @@
     python scripts/benchmark_doa.py --size 0.6b                       # random weights that follow a script
 
 Random weights write nonsense, so there both sides are made to decode the same scripted tokens on the same windows.
-They still compute all logits and rows, and the rows are compared.
+They still compute all logits and rows, and the rows are compared. The sides take turns at each chunk, so that a
+machine whose speed varies slows them alike.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import dataclasses
 import itertools
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,14 @@ import torch
 from random_models import SIZES, TEST_MODEL, ScriptedStep, random_model, scripted_talk
 
 from simulagents import Options, Stream
-from simulagents.audio import SAMPLE_RATE, read_whole
+from simulagents.audio import SAMPLE_RATE, Samples, read_whole
 from simulagents.cli.demo import SAMPLE
 from simulagents.decoding import Hypothesis, Search, greedy_search
 from simulagents.lanes import interleave
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.reference import PlainStream, eager_hypothesis
+from simulagents.text import Word
 
 SAMPLE_AUDIO = read_whole(SAMPLE / "sample.ogg")
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
@@ -46,50 +48,49 @@ def scripted_search(model: Checkpoint, options: Options, step: ScriptedStep, pro
     return dataclasses.replace(search, processors=[*search.processors, follow_script])
 
 
-def replay(model: Checkpoint, eager: Any, options: Options, steps: Sequence[ScriptedStep]) -> list[Hypothesis]:
+def replay(model: Checkpoint, eager: Any, options: Options, steps: Sequence[ScriptedStep]) -> Iterator[Hypothesis]:
     """With an `eager` network, by the plain procedure."""
-    audio, decoder, results = np.resize(SAMPLE_AUDIO, steps[-1].end), None, []
+    audio, decoder = np.resize(SAMPLE_AUDIO, steps[-1].end), None
     for step in steps:
         clip = audio[step.start : step.end]
         if eager is None:
             decoder = model.open(clip, [], options, decoder)
-            results.append(greedy_search(decoder, scripted_search(model, options, step, decoder.prompt), step.draft))
+            yield greedy_search(decoder, scripted_search(model, options, step, decoder.prompt), step.draft)
         else:
             window = model.window(clip, options)
             search = scripted_search(model, options, step, window.prompt)
-            results.append(eager_hypothesis(model, eager, window, search, options))
-    return results
+            yield eager_hypothesis(model, eager, window, search, options)
 
 
-def peak_megabytes(work: Callable[[], object], device: str) -> float:
+def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[Word]]:
+    stream = Stream(model, options) if eager is None else PlainStream(model, eager, options)
+    yield from map(stream.push, np.split(audio, range(SAMPLE_RATE, len(audio), SAMPLE_RATE)))
+    yield stream.finish()
+
+
+def in_turns(sides: dict[str, Iterator[Any]]) -> tuple[dict[str, float], dict[str, list[Any]]]:
+    """The seconds that each side takes, and what it yields."""
+    seconds, outputs = dict.fromkeys(sides, 0.0), {name: list[Any]() for name in sides}
+    for name, side in itertools.cycle(sides.items()):
+        started = time.perf_counter()
+        if (output := next(side, None)) is None:
+            break
+        seconds[name] += time.perf_counter() - started
+        outputs[name].append(output)
+    return seconds, outputs
+
+
+def peak_megabytes(work: Iterator[Any], device: str) -> float:
     """The most that tensors made by `work` took at one time."""
     if device != "cpu":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
-        work()
+        list(work)
         return (torch.cuda.max_memory_allocated(device) - before) / 2**20
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
-        work()
+        list(work)
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))) / 2**20
-
-
-def measure(model: Checkpoint, options: Options, plain: bool, args: argparse.Namespace) -> tuple[float, float, Any]:
-    """Compute per second of audio, peak memory, and the output."""
-    options = model.resolve(options)
-    eager = model.load(options, attention="eager") if plain else None
-    steps = scripted_talk(args.seconds)
-    replay(model, eager, options, steps[:2])  # loads the weights and warms up
-    if args.size:
-        started, seconds = time.perf_counter(), args.seconds
-        output: Any = replay(model, eager, options, steps)
-    else:
-        audio = read_whole(args.talk)
-        stream = PlainStream(model, eager, options) if plain else Stream(model, options)
-        started, seconds = time.perf_counter(), len(audio) / SAMPLE_RATE
-        output = [(word, word.delay_ms) for word in stream.push(audio) + stream.finish()]
-    cost = (time.perf_counter() - started) / seconds
-    return cost, peak_megabytes(lambda: replay(model, eager, options, FULL_BUFFER), options.device), output
 
 
 def difference(output: list[Hypothesis], expected: list[Hypothesis]) -> str:
@@ -110,23 +111,33 @@ def main() -> None:
     args = parser.parse_args()
     options = Options.from_flags(args).with_defaults(source_lang="en", target_lang="de")
 
-    sides = {"plain": options, "exact reuse": options, "frozen": options.replace(freeze_ms=args.frozen_ms)}
-    print("| Procedure | Compute per second | Speed | Memory beyond the weights, 60 s | Against the plain output |")
-    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         model = random_model(args.size, Path(folder)) if args.size else read_model(options.model or str(TEST_MODEL))
-        for name, chosen in sides.items():
-            cost, memory, output = measure(model, chosen, name == "plain", args)
-            if name == "plain":
-                plain_cost, expected = cost, output
-            verdict = difference(output, expected) if args.size else ["other words", "the same"][output == expected]
-            print(f"| {name} | {cost:.4f} s | {plain_cost / cost:.2f} | {memory:.0f} MB | {verdict} |", flush=True)
-        if args.size and args.batch > 1:
-            task = partial(replay, model, None, model.resolve(sides["frozen"]), scripted_talk(args.seconds))
-            started = time.perf_counter()
-            interleave([task] * args.batch, args.batch)
-            cost = (time.perf_counter() - started) / args.seconds / args.batch
-            print(f"| frozen, {args.batch} in a batch | {cost:.4f} s | {plain_cost / cost:.2f} | | |")
+        exact, frozen = model.resolve(options), model.resolve(options.replace(freeze_ms=args.frozen_ms))
+        sides = {"plain": (model.load(exact, "eager"), exact), "exact reuse": (None, exact), "frozen": (None, frozen)}
+        steps = scripted_talk(args.seconds)
+        in_turns({name: replay(model, *side, steps[:2]) for name, side in sides.items()})  # loads and warms up
+    if args.size:
+        seconds, runs = args.seconds, {name: replay(model, *side, steps) for name, side in sides.items()}
+    else:
+        seconds = len(audio := read_whole(args.talk)) / SAMPLE_RATE
+        runs = {name: stream_talk(model, *side, audio) for name, side in sides.items()}
+    spent, outputs = in_turns(runs)
+
+    def figures(cost: float) -> str:
+        return f"{cost / seconds:.4f} s | {spent['plain'] / cost:.2f}"
+
+    print("| Procedure | Compute per second | Speed | Memory beyond the weights, 60 s | Against the plain output |")
+    print("|---|---|---|---|---|")
+    for name, side in sides.items():
+        memory = peak_megabytes(replay(model, *side, FULL_BUFFER), exact.device)
+        output, expected = outputs[name], outputs["plain"]
+        verdict = difference(output, expected) if args.size else "the same" if output == expected else "other words"
+        print(f"| {name} | {figures(spent[name])} | {memory:.0f} MB | {verdict} |", flush=True)
+    if args.size and args.batch > 1:
+        started = time.perf_counter()
+        interleave([lambda: list(replay(model, None, frozen, steps))] * args.batch, args.batch)
+        print(f"| frozen, {args.batch} in a batch | {figures((time.perf_counter() - started) / args.batch)} | | |")
 
 
 if __name__ == "__main__":

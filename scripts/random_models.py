@@ -21,6 +21,7 @@ _TOKENS_PER_SECOND = 4.5  # German at the pace of a talk
 _SENTENCE_SECONDS = (4, 14)
 _CUTOFF_SECONDS = 0.8
 _GUESSES = 2  # a model closes cut-off speech with a guessed word and a full stop, which the next chunk overturns
+_FULL_STOP = 46
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def scripted_talk(seconds: int) -> list[ScriptedStep]:
     steps, draft, first, written = [], list[int](), 0, 0
     sentence_end = int(rng.uniform(*_SENTENCE_SECONDS) * _TOKENS_PER_SECOND)
     for second in range(1, seconds + 1):
-        tokens = text[written : int(second * _TOKENS_PER_SECOND)] + rng.choices(range(33, 90), k=_GUESSES)
+        tokens = text[written : int(second * _TOKENS_PER_SECOND)] + rng.choices(range(47, 90), k=_GUESSES)
+        tokens[-1] = _FULL_STOP
         start = int(first / _TOKENS_PER_SECOND * SAMPLE_RATE)
         steps.append(ScriptedStep(start, second * SAMPLE_RATE, text[first:written], draft, tokens))
         allowed = int((second - _CUTOFF_SECONDS) * _TOKENS_PER_SECOND)

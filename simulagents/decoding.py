@@ -92,17 +92,20 @@ def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -
     def best(logits: torch.Tensor) -> int:
         return int(search.process(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
 
+    # A model closes cut-off speech alike at each chunk. Tried after every token, that mark saves the last pass.
+    closing = draft[-1:] if getattr(decoder, "guesses_are_free", False) else ()
     draft = draft[: search.budget - 1]
     logits, rows, hypothesis = _prefill(decoder, search, draft)
-    for index, row in enumerate(rows):
-        hypothesis = search.extend(hypothesis, token := best(logits[index]), row)
-        if hypothesis.ending or index == len(draft) or token != draft[index]:
-            decoder.rewind(len(draft) - index)
-            break
-    while not hypothesis.ending:
-        logits, rows = _feed(decoder, [hypothesis.tokens[-1:]], 1)
-        hypothesis = search.extend(hypothesis, best(logits[0, 0]), rows[0, 0])
-    return hypothesis
+    while True:
+        for index, row in enumerate(rows):
+            hypothesis = search.extend(hypothesis, token := best(logits[index]), row)
+            if hypothesis.ending or index == len(draft) or token != draft[index]:
+                decoder.rewind(len(draft) - index)
+                break
+        if hypothesis.ending:
+            return hypothesis
+        draft = closing[: search.budget - 1 - len(hypothesis.tokens)]
+        (logits,), (rows,) = _feed(decoder, [[token, *draft]], 1 + len(draft))
 
 
 def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:

@@ -13,7 +13,7 @@ from transformers.masking_utils import sdpa_mask
 
 from simulagents.models.hardware import cpu_has_bf16, cpu_is_amd
 from simulagents.models.packing import onednn_product
-from simulagents.models.tap import AttentionTap, record
+from simulagents.models.tap import AttentionTap, active_tap
 
 IMPLEMENTATION = "simulagents_tap"
 _FEWEST_QUERIES_IN_FP32 = 96  # below that, two calls for each head cost more than they save
@@ -60,30 +60,30 @@ def separate_streams(streams: Streams) -> Iterator[None]:
         _streams.reset(restore)
 
 
-def _tapped_attention(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float | None = None,
-    **kwargs: Any,
-) -> tuple[Tensor, None]:
-    scaling = scaling or query.shape[3] ** -0.5
-    if streams := _streams.get():
-        outputs = []
-        for (tap, attended), own, *new in zip(streams, query.split(1), key.split(1), value.split(1), strict=True):
-            keys, values, mask = attended(module, *new)
-            tap.record(module, own, keys, mask, scaling)
-            outputs.append(_attend(module, own, keys, values, mask, scaling=scaling, **kwargs)[0])
-        return torch.cat(outputs), None
-    record(module, query, key, attention_mask, scaling)
+def _tap_and_attend(
+    tap: AttentionTap | None, module: torch.nn.Module, query: Tensor, attended: Attended, settings: dict[str, Any]
+) -> Tensor:
+    key, value, mask = attended
+    weights = tap.record(module, query, key, mask, settings["scaling"]) if tap else None
+    if weights is not None and weights.shape[:3] == query.shape[:3]:  # the tap has done half of the work
+        grouped = weights.to(value).view(*value.shape[:2], -1, value.shape[2])
+        return (grouped @ value).view(*query.shape[:3], -1).transpose(1, 2).contiguous()
     if len(query) == 1 or key.stride(0) or query.shape[2] > 1:
-        return _attend(module, query, key, value, attention_mask, scaling=scaling, **kwargs)
+        return _attend(module, query, key, value, mask, **settings)[0]
     # Beams that see the same keys become the queries of one, so that the keys are read once.
-    kwargs |= {"scaling": scaling, "is_causal": False}
-    output, _ = _attend(module, query.transpose(0, 2), key[:1], value[:1], attention_mask, **kwargs)
-    return output.transpose(0, 1), None
+    output, _ = _attend(module, query.transpose(0, 2), key[:1], value[:1], mask, **settings | {"is_causal": False})
+    return output.transpose(0, 1)
+
+
+def _tapped_attention(
+    module: torch.nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **settings: Any
+) -> tuple[Tensor, None]:
+    settings["scaling"] = settings.get("scaling") or query.shape[3] ** -0.5
+    if not (streams := _streams.get()):
+        return _tap_and_attend(active_tap(), module, query, (key, value, attention_mask), settings), None
+    rows = zip(streams, query.split(1), key.split(1), value.split(1), strict=True)
+    outputs = [_tap_and_attend(tap, module, own, attended(module, *new), settings) for (tap, attended), own, *new in rows]
+    return torch.cat(outputs), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _tapped_attention)

@@ -88,8 +88,9 @@ class TappedDecoder(ABC):
         return logits
 
     def rewind(self, count: int) -> None:
-        self._text_cache.crop(-count)
-        self._fed -= count
+        if count:
+            self._text_cache.crop(-count)
+            self._fed -= count
 
     def select(self, beams: Sequence[int]) -> None:
         self._text_cache.reorder_cache(torch.tensor(beams, device=self._banned.device))

@@ -17,7 +17,7 @@ from fairseq2.nn import BatchLayout, IncrementalStateBag
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.errors import InputError, unknown_name
 from simulagents.languages import language_name
-from simulagents.models import tap
+from simulagents.models.tap import active_tap
 from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network, TappedDecoder, Window
@@ -114,7 +114,8 @@ class Fairseq2S2t(Checkpoint):
 def _tap(module: torch.nn.Module, arguments: tuple) -> None:
     """It holds no state, so streams can share it."""
     query, _, key = arguments[:3]
-    tap.record(module, query.transpose(1, 2), key.transpose(1, 2))
+    if tap := active_tap():
+        tap.record(module, query.transpose(1, 2), key.transpose(1, 2), None, query.shape[3] ** -0.5)
 
 
 class _Decoder(TappedDecoder):

@@ -23,7 +23,10 @@ class TimeAxis(Protocol):
 
 
 class Decoder(TimeAxis, Protocol):
-    """A model opened on one window of audio. It holds the key-value cache."""
+    """A model opened on one window of audio. It holds the key-value cache.
+
+    If it sets `guesses_are_free`, greedy search feeds a guess at the next token along with each token.
+    """
 
     prompt: list[int]  # the tokens before the text; in a decoder-only model, the audio's among them
 

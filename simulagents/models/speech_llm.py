@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
+from simulagents.lanes import in_lane
 from simulagents.languages import language_name
+from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.models.decoder import Network, TappedDecoder, Window
 from simulagents.models.protocols import Decoder
@@ -157,8 +159,13 @@ class _LlmDecoder(TappedDecoder):
 
     def __init__(self, language_model: Network, *common: Any) -> None:
         super().__init__(*common)
-        self._language_model = language_model
+        self._language_model, self._text_cache = language_model, roomy_cache()
         self._inherited = 0
+
+    @property
+    def guesses_are_free(self) -> bool:
+        """A pass is bound by reading the weights, so a second token adds little. But it would leave the batch."""
+        return not in_lane()
 
     def take_over(self, last: "_LlmDecoder", count: int) -> None:
         """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""

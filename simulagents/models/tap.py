@@ -28,9 +28,12 @@ class AttentionTap:
     def __exit__(self, *_: object) -> None:
         _active.reset(self._restore)
 
-    def record(self, module: torch.nn.Module, query: Tensor, key: Tensor, mask: Tensor | None, scale: float) -> None:
+    def record(
+        self, module: torch.nn.Module, query: Tensor, key: Tensor, mask: Tensor | None, scale: float
+    ) -> Tensor | None:
+        """One call of attention, on (beams, heads, positions, width). Returns the weights that it worked out."""
         if module not in self._heads:
-            return
+            return None
         heads, length = self._heads[module], key.shape[2]
         query, key = query[:, :, -self._queries :], key if key.stride(0) else key[:1]  # beams may share their keys
         if len(heads) < query.shape[1]:
@@ -48,7 +51,9 @@ class AttentionTap:
         if mask is not None:
             scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
         # The softmax is over all keys. Taking the audio's first would give each head the same weight.
-        self._sums.append(scores.softmax(-1)[..., self._columns].sum(1))
+        weights = scores.softmax(-1)
+        self._sums.append(weights[..., self._columns].sum(1))
+        return weights
 
     def rows(self) -> Tensor:
         """(beams, queries, columns), on the CPU."""
@@ -58,13 +63,5 @@ class AttentionTap:
         return total.cpu() / sum(map(len, self._heads.values()))
 
 
-def record(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Tensor,
-    mask: Tensor | None = None,
-    scale: float | None = None,
-) -> None:
-    """Show the active tap, if any, one call of attention. The tensors are (beams, heads, positions, width)."""
-    if (tap := _active.get()) is not None:
-        tap.record(module, query, key, mask, scale or query.shape[3] ** -0.5)
+def active_tap() -> AttentionTap | None:
+    return _active.get()
