@@ -32,7 +32,16 @@ def command(system: str, args: argparse.Namespace, extra: list[str], files: list
         return [sys.executable, HERE / "benchmark_offline.py", *task, "--test-set", args.test_set, "--log", log]
     if args.peer_python is None:
         raise InputError(f"{system} needs --peer-python; see docs/benchmarks.md")
-    return [args.peer_python, HERE / "benchmark_peer.py", *task, *PEER[system], "--log", log]
+    return [
+        args.peer_python,
+        HERE / "benchmark_peer.py",
+        *task,
+        *PEER[system],
+        "--encoder",
+        args.output / "encoder",
+        "--log",
+        log,
+    ]
 
 
 def peak_memory_mb(arguments: list) -> float:
@@ -71,6 +80,8 @@ def main() -> None:
     first = None
     for system, log in logs.items():
         log.parent.mkdir(parents=True, exist_ok=True)
+        if system in PEER:  # converting its model is no part of its memory
+            subprocess.run(command(system, args, extra, [], log), check=True, capture_output=True)
         memory = peak_memory_mb(commands[system])
         scores = Scores(read_log(log), segmentation, "en", complete=False).summary()
         cost = scores["real_time_factor"]

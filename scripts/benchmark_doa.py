@@ -14,7 +14,6 @@ import itertools
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -117,6 +116,7 @@ def main() -> None:
         sides = {"plain": (model.load(exact, "eager"), exact), "exact reuse": (None, exact), "frozen": (None, frozen)}
         steps = scripted_talk(args.seconds)
         in_turns({name: replay(model, *side, steps[:2]) for name, side in sides.items()})  # loads and warms up
+    runs: dict[str, Iterator[Any]]
     if args.size:
         seconds, runs = args.seconds, {name: replay(model, *side, steps) for name, side in sides.items()}
     else:

@@ -97,12 +97,11 @@ def time_features(audio: Samples, options: Options, names: list[str], batch: int
         one.finish()
 
     def cost(options: Options, width: int = 1) -> float:
-        stream(audio[: 3 * SAMPLE_RATE], options)  # loads the weights in this precision
+        stream(audio, options)  # loads the weights in this precision, and compiles the kernels for its shapes
         started = time.perf_counter()
         interleave([partial(stream, audio[index * 4000 :], options) for index in range(width)], width)
         return (time.perf_counter() - started) * SAMPLE_RATE / sum(len(audio) - n * 4000 for n in range(width))
 
-    cost(options)  # kernels are compiled for each new shape, and later rows would gain from that
     print(f"| Setting | Compute per second |\n|---|---|\n| defaults | {cost(options):.3f} s |", flush=True)
     for name in names:
         print(f"| {name} | {cost(options.replace(**FEATURES[name])):.3f} s |", flush=True)

@@ -7,7 +7,6 @@ import argparse
 import json
 import logging
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -34,12 +33,20 @@ DEFAULTS: dict[str, Any] = {
 }
 
 
-def load_peer(args: argparse.Namespace, encoder_folder: Path) -> SimulStreamingASR:
+def checkpoint_folder(model: str) -> Path:
     for name in CHECKPOINT_FILES:
-        hf_hub_download(args.model, f"{name}.json")
-    folder = Path(hf_hub_download(args.model, "model.safetensors")).parent
-    converter = TransformersConverter(str(folder), copy_files=["preprocessor_config.json", "tokenizer.json"])
+        hf_hub_download(model, f"{name}.json")
+    return Path(hf_hub_download(model, "model.safetensors")).parent
+
+
+def convert(model: str, encoder_folder: Path) -> None:
+    copied = ["preprocessor_config.json", "tokenizer.json"]
+    converter = TransformersConverter(str(checkpoint_folder(model)), copy_files=copied)
     converter.convert(str(encoder_folder), quantization="int8", force=True)
+
+
+def load_peer(args: argparse.Namespace, encoder_folder: Path) -> SimulStreamingASR:
+    folder = checkpoint_folder(args.model)
     peer = SimulStreamingASR(
         **DEFAULTS,
         audio_max_len=args.window_seconds,
@@ -86,15 +93,19 @@ def log_line(peer: SimulStreamingASR, file: str) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+")
-    for flag in ("--model", "--source-lang", "--log"):
+    parser.add_argument("files", nargs="*", help="without any, it only converts the model")
+    for flag in ("--model", "--source-lang"):
         parser.add_argument(flag, required=True)
+    parser.add_argument("--encoder", type=Path, required=True, help="folder for the converted model")
+    parser.add_argument("--log", type=Path)
     parser.add_argument("--window-seconds", type=float, default=30.0)
     parser.add_argument("--context-tokens", type=int)
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    with tempfile.TemporaryDirectory() as scratch, Path(args.log).open("x", buffering=1) as log:
-        peer = load_peer(args, Path(scratch) / "encoder")
+    if not args.files:
+        return convert(args.model, args.encoder)
+    peer = load_peer(args, args.encoder)
+    with args.log.open("x", buffering=1) as log:
         for index, file in enumerate(args.files):
             print(json.dumps({"index": index, **log_line(peer, file)}), file=log)
 

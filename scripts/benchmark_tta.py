@@ -3,7 +3,8 @@
     python scripts/benchmark_tta.py CLIP...
 
 The plain version is in fp32. At each step it calls `generate` for the candidates and scores them as one padded batch.
-For that it runs the encoder once, not once for each candidate as the authors' code does.
+It runs the encoder once a step, not once for each candidate as the authors' code does. Our exact side does the same
+work; our defaults also thin the padding.
 """
 
 import argparse
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
+from transformers.modeling_outputs import BaseModelOutput
 
 from simulagents import Options, Stream
 from simulagents.audio import SAMPLE_RATE, Samples, read_whole
@@ -37,9 +39,10 @@ def plain(model: Checkpoint, network: Any, audio: Samples, options: Options) -> 
         "samples": {"do_sample": True, "top_k": 0, "num_return_sequences": count},
     }
     for _ in range(options.tta_steps or 0):
-        sequences = generate(model, network, window, search, **settings[method.candidates]).sequences
-        tokens = pad_sequence([row[row != end] for row in sequences], batch_first=True, padding_value=end)
         states = network.model.encoder(**on_device(window.inputs, network)).last_hidden_state
+        heard = BaseModelOutput(last_hidden_state=states.detach())
+        sequences = generate(model, network, window, search, heard, **settings[method.candidates]).sequences
+        tokens = pad_sequence([row[row != end] for row in sequences], batch_first=True, padding_value=end)
         output = network(encoder_outputs=(states.expand(len(tokens), -1, -1),), decoder_input_ids=tokens[:, :-1])
         log_probs = output.logits[:, len(window.prompt) - 1 :].log_softmax(-1)
         targets = tokens[:, len(window.prompt) :]
@@ -60,19 +63,21 @@ def main() -> None:
     Options.add_flags(parser)
     args = parser.parse_args()
     options = Options.from_flags(args).with_defaults(model="openai/whisper-base", source_lang="en", tta="em-tok-b")
-    options = options.replace(policy="offline").with_policy_defaults()
+    exact = options.replace(policy="offline", exact=True).with_policy_defaults()
     model = read_model(str(options.model))
-    in_fp32 = model.resolve(options.replace(precision="fp32"))
-    network = model.load(in_fp32, attention="sdpa")
+    exact, usual = model.prepare(exact), model.prepare(options.replace(policy="offline").with_policy_defaults())
+    network = model.load(exact, attention="sdpa")
     clips = [read_whole(path) for path in args.clips]
 
     def ours(audio: Samples, options: Options) -> str:
         stream = Stream(model, options)
         return " ".join(stream.push(audio) + stream.finish())
 
-    systems = {"plain, fp32": lambda audio: plain(model, network, audio, in_fp32)}
-    for resolved in {resolved.precision: resolved for resolved in map(model.prepare, (in_fp32, options))}.values():
-        systems[f"simulagents, {resolved.precision}"] = lambda audio, resolved=resolved: ours(audio, resolved)  # type: ignore[misc]
+    systems = {
+        "plain": lambda audio: plain(model, network, audio, exact),
+        "simulagents, exact": lambda audio: ours(audio, exact),
+        f"simulagents, defaults in {usual.precision}": lambda audio: ours(audio, usual),
+    }
     print("| System | Compute per second | Speed | Text of the first clip |\n|---|---|---|---|")
     first = None
     for name, system in systems.items():

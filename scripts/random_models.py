@@ -1,5 +1,6 @@
 """For benchmark_doa.py: speech LLMs of real size with random weights, and a script of tokens for them."""
 
+import copy
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,7 +87,8 @@ def random_model(size: str, folder: Path) -> Checkpoint:
         torch.manual_seed(0)
         with torch.device(options.device):
             dtype = DTYPES[str(options.precision)]
-            network = model.network_class._from_config(model.config, dtype=dtype, attn_implementation=attention)
+            config = copy.deepcopy(model.config)  # which holds the attention function
+            network = model.network_class._from_config(config, dtype=dtype, attn_implementation=attention)
         for weight in network.parameters():  # as in the published checkpoints, which are saved in bf16
             weight.data.copy_(weight.data.bfloat16())
         return network.eval()

@@ -18,9 +18,12 @@ from simulagents.step import Step
 from simulagents.stream import Stream
 
 
-def generate(model: Checkpoint, network: Network, window: Window, search: Search, **settings: Any) -> Any:
+def generate(
+    model: Checkpoint, network: Network, window: Window, search: Search, encoded: Any = None, **settings: Any
+) -> Any:
+    """`encoded` is the encoder's output for the window, if that is at hand."""
     known = torch.tensor([[*window.prompt, *search.prefix]], device=network.device)
-    inputs = on_device(window.inputs, network)
+    inputs = on_device(window.inputs, network) if encoded is None else {"encoder_outputs": encoded}
     if network.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = known
     else:
