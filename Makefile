@@ -18,7 +18,7 @@ test-comet: $(INSTALLED)
 # fairseq2 pins older versions of torch and transformers, so it gets an environment of its own.
 test-fairseq2:
 	$(PYTHON) -m venv $(VENV)-fairseq2
-	$(VENV)-fairseq2/bin/pip install --quiet --editable ".[fairseq2]" pytest hypothesis
+	$(VENV)-fairseq2/bin/pip install --quiet --editable ".[fairseq2]" pytest pytest-timeout hypothesis
 	$(VENV)-fairseq2/bin/pytest tests/test_fairseq2.py
 
 lint: $(INSTALLED)

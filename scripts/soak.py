@@ -13,12 +13,12 @@ import subprocess
 import sys
 import tempfile
 import time
-import wave
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import psutil
+import soundfile
 
 from simulagents.audio import SAMPLE_RATE, read_whole, write_wav
 from simulagents.evaluation.logs import read_log
@@ -48,11 +48,10 @@ def write_round(test_set: Path, path: Path) -> tuple[float, str]:
 
 
 def repeat(path: Path, times: int) -> Path:
-    with wave.open(str(path)) as one, wave.open(str(long := path.with_stem("long")), "wb") as many:
-        many.setparams(one.getparams())
-        frames = one.readframes(one.getnframes())
+    audio = read_whole(path)
+    with soundfile.SoundFile(long := path.with_stem("long"), "w", SAMPLE_RATE, channels=1) as file:
         for _ in range(times):
-            many.writeframes(frames)
+            file.write(audio)
     return long
 
 

@@ -1,7 +1,6 @@
 """Audio and video files as blocks of 16 kHz mono samples."""
 
 import logging
-import wave
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -138,6 +137,6 @@ def read_whole(path: str | Path) -> Samples:
 
 
 def write_wav(path: Path, audio: Samples) -> None:
-    with wave.open(str(path), "wb") as file:
-        file.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        file.writeframes((audio * 32768).round().clip(-32768, 32767).astype("<i2").tobytes())
+    import soundfile
+
+    soundfile.write(path, audio, SAMPLE_RATE, "PCM_16")

@@ -13,6 +13,8 @@ from simulagents.policies import POLICIES
 from simulagents.tta.losses import METHODS
 
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
+# What `exact` makes of the options that approximate. A precision or an order of the prompt is the user's to name.
+EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}
 # The EM-tok paper's settings, and ours for adapting as the recording goes on.
 _EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_parameters": "norms", "tta_stop_entropy": 0.0}
 _CONTINUAL = _EPISODIC | {
@@ -91,10 +93,9 @@ class Options:
     exact: bool = _option(bool, "turn off every approximation", False)
 
     def __new__(cls, **values: Any) -> Self:
-        known = [option.name for option in dataclasses.fields(cls)]
         for name in values:
-            if name not in known:
-                raise unknown_name("option", name, known)
+            if name not in OPTION_NAMES:
+                raise unknown_name("option", name, OPTION_NAMES)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
@@ -112,8 +113,8 @@ class Options:
             raise InputError("give cutoff_ms or cutoff_frames, not both")
         if self.tta and self.tta_mode == "episodic" and self.policy != "offline":
             raise InputError("episodic adaptation needs the whole utterance, so it goes with the offline policy")
-        if self.exact and (self.skip_silence or self.freeze_ms or (self.padding_stride or 1) > 1):
-            raise InputError("exact turns off skip_silence, freeze_ms and padding_stride; leave them out")
+        if self.exact and (on := [name for name in self.approximations if name in EXACT]):
+            raise InputError(f"exact turns off {on[0]}; leave it out")
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -121,9 +122,9 @@ class Options:
     def with_defaults(self, **defaults: Any) -> Self:
         """Fill the fields that are still None."""
         if self.cutoff_frames is not None or self.cutoff_ms is not None:
-            defaults = {name: value for name, value in defaults.items() if not name.startswith("cutoff_")}
+            defaults = {name: value for name, value in defaults.items() if name not in _CUTOFFS}
         unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return self.replace(**unset)
+        return self.replace(**{name: EXACT.get(name, unset[name]) for name in unset} if self.exact else unset)
 
     def with_policy_defaults(self) -> Self:
         """Fill what does not depend on the model."""
@@ -131,7 +132,7 @@ class Options:
         if self.tta:
             options = options.with_defaults(tta_mode="episodic" if self.policy == "offline" else "continual")
             options = options.with_defaults(**_EPISODIC if options.tta_mode == "episodic" else _CONTINUAL)
-        return options.with_defaults(skip_silence=not self.exact)
+        return options.with_defaults(skip_silence=True)
 
     @property
     def given(self) -> dict[str, Any]:
@@ -141,15 +142,8 @@ class Options:
     @property
     def approximations(self) -> list[str]:
         """The approximations that are on, once defaults are filled."""
-        switches = {
-            "precision": self.precision in ("fp16", "bf16"),
-            "padding_stride": (self.padding_stride or 1) > 1,
-            "instruction_first": self.instruction_first,
-            "freeze_ms": self.freeze_ms,
-            "skip_silence": self.skip_silence,
-            "tta_stop_entropy": self.tta and self.tta_stop_entropy,
-        }
-        return [name for name, on in switches.items() if on]
+        off = {"precision": "fp32", "instruction_first": False, **EXACT}
+        return [name for name in off if getattr(self, name) not in (None, off[name])]
 
     @classmethod
     def add_flags(cls, parser: ArgumentParser) -> None:
@@ -167,8 +161,17 @@ class Options:
 
     @classmethod
     def from_flags(cls, args: Namespace) -> Self:
-        names = [option.name for option in dataclasses.fields(cls)]
-        return cls(**{name: getattr(args, name) for name in names if hasattr(args, name)})
+        return cls(**{name: getattr(args, name) for name in OPTION_NAMES if hasattr(args, name)})
+
+
+OPTION_NAMES = [option.name for option in dataclasses.fields(Options)]
+_CUTOFFS = {"cutoff_ms", "cutoff_frames"}
+
+
+def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`values | changes`, where a cutoff in either unit replaces one in the other."""
+    replaced = _CUTOFFS if changes.keys() & _CUTOFFS else set()
+    return {name: value for name, value in values.items() if name not in replaced} | changes
 
 
 def changed_options(before: dict[str, Any], now: dict[str, Any]) -> list[str]:

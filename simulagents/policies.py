@@ -56,6 +56,7 @@ def offline(proposal: Proposal) -> int:
 @dataclass(frozen=True)
 class Policy:
     allows: Callable[[Proposal], int]
+    uses_cutoff: bool = False  # it reads `horizon`, so a comparison can search the cutoff for a latency
     stops_early: bool = False  # it has no use for what follows the first withheld token, now or in the next chunk
     idles: bool = False  # it allows nothing, so the model need not run until the engine has to write
     defaults: Mapping[str, Any] = field(default_factory=dict)  # options, which go before the model's own defaults
@@ -63,10 +64,12 @@ class Policy:
 
 POLICIES = {
     # DOA and StreamAtt are one rule. They differ in where the model's rows come from.
-    "doa": Policy(align_att, stops_early=True),
-    "streamatt": Policy(align_att, stops_early=True),
+    "doa": Policy(align_att, uses_cutoff=True, stops_early=True),
+    "streamatt": Policy(align_att, uses_cutoff=True, stops_early=True),
     # With no history selection, text and audio leave only when a cap is reached.
-    "alignatt": Policy(align_att, stops_early=True, defaults={"text_history": "words", "history_length": 10**6}),
+    "alignatt": Policy(
+        align_att, uses_cutoff=True, stops_early=True, defaults={"text_history": "words", "history_length": 10**6}
+    ),
     "local-agreement": Policy(local_agreement),
     "wait-k": Policy(wait_k, defaults={"wait_k": 3, "word_ms": 280}),
     "offline": Policy(offline, idles=True, defaults={"text_history": "words", "history_length": 0}),

@@ -1,17 +1,16 @@
 """Streams recordings from files, and logs them as SimulEval would."""
 
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_audio
-from simulagents.errors import InputError, at_key
-from simulagents.evaluation.logs import LoggedTalk, own_fields
+from simulagents.errors import at_key
+from simulagents.evaluation.logs import own_fields
 from simulagents.evaluation.testsets import Recording
 from simulagents.live import STANDARD_INPUT, arriving_audio
-from simulagents.options import Options, changed_options
+from simulagents.options import Options
 from simulagents.text import Word, join_terms
 
 if TYPE_CHECKING:
@@ -19,13 +18,17 @@ if TYPE_CHECKING:
     from simulagents.stream import Stream
 
 
+def with_own_terms(options: Options, recording: Recording | None) -> Options:
+    terms = recording and recording.terms
+    return options.replace(terms=join_terms(options.terms, terms)) if terms else options
+
+
 def new_stream(model: "SpeechModel", options: Options, recording: Recording | None) -> "Stream":
     """With what is known about the recording. Only the offline policy may know its segments."""
     from simulagents.segmented import SegmentedStream  # here, since they import torch
     from simulagents.stream import Stream
 
-    if recording and recording.terms:
-        options = options.replace(terms=join_terms(options.terms, recording.terms))
+    options = with_own_terms(options, recording)
     if recording and recording.spans is not None and options.policy == "offline":
         return SegmentedStream(model, options, recording.spans)
     return Stream(model, options)
@@ -71,21 +74,6 @@ def run_recording(
         "source": [str(recording.path)],
         "source_length": samples / SAMPLES_PER_MS,
         "compute_ms": (time.perf_counter() - started) * 1000,
+        "source_digest": recording.fingerprint,
         **own_fields(stream.settings, stream.chunk_times),
     }
-
-
-def check_resumable(
-    done: Sequence[LoggedTalk], recordings: Sequence[Recording], model: "SpeechModel", options: Options
-) -> None:
-    """Refuse to add to a log of other recordings, or of another model or other options."""
-    for talk in done:
-        listed = talk.index in range(len(recordings)) and recordings[talk.index or 0]
-        if not listed or listed.path.name != Path(talk.source).name:
-            raise InputError(f"can't resume: the log has {talk.source} where this list has another recording")
-        logged = talk.settings or {"options": {}}
-        detected = options.with_defaults(source_lang=logged["options"].get("source_lang"))  # defaults depend on it
-        settings = new_stream(model, detected, listed).settings
-        before, now = ({**one["options"], "model_revision": one.get("model_revision")} for one in (logged, settings))
-        for name in changed_options(before, now):
-            raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {now[name]}")

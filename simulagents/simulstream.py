@@ -16,7 +16,7 @@ from simulagents.evaluation.testsets import read_source_list
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
-from simulagents.settings import processor_options
+from simulagents.processor_config import processor_options
 from simulagents.stream import Stream
 from simulagents.terms import read_terms
 from simulagents.text import Word, join_terms, running_text
@@ -77,7 +77,7 @@ class Processor(SpeechProcessor):
             if listed := getattr(self.config, "contexts", None):  # simulstream does not say which recording this is
                 options = options.replace(terms=join_terms(options.terms, next(self._next_terms[listed])))
             self._stream = Stream(self._models[str(options.model)], options)
-        self._owed += self._stream.push(waveform)
+        self._owed += self._stream.push(waveform, catch_up=True)  # a chunk is as long as the packets make it
         self._by_character = self._stream.by_character
         return self._output()
 
@@ -87,11 +87,12 @@ class Processor(SpeechProcessor):
 
     def _output(self) -> IncrementalOutput:
         words, self._owed = self._owed, []
-        return IncrementalOutput(list(map(str, words)), running_text(words), [], "")
+        return IncrementalOutput(list(words), running_text(words), [], "")
 
     def tokens_to_string(self, tokens: list[str]) -> str:
         """With the space before them, since clients append this to what they have."""
-        return running_text(Word(token, spaced=not self._by_character) for token in tokens)
+        spaced = not self._by_character  # for tokens that have been through JSON
+        return running_text(token if isinstance(token, Word) else Word(token, spaced=spaced) for token in tokens)
 
 
 def _options(config: SimpleNamespace) -> Options:

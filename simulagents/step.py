@@ -64,30 +64,15 @@ class Step:
     def run(self) -> tuple[Timed, Outcome]:
         """Updates the history, and returns the text to write."""
         history = self._history
-        hypothesis = self._decode(self._search(), history.draft)
-        whole = not self._prefix and hypothesis.ending == "end"
-        if (
-            whole
-            and self._options.skip_silence
-            and self._vocabulary.text(hypothesis.tokens) == self._vocabulary.phantom
-        ):
-            hypothesis = Hypothesis([], [], "end")  # the voice detector can take a chord or a cough for a word
+        hypothesis = self._propose()
         peaks = self._peak_times(hypothesis)
-        count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
-        if self._crowded:
-            middle = history.end - self._max_kept // 2
-            count = max(count, sum(peak < middle for peak in peaks[len(self._prefix) :]))
+        count = self._writable(hypothesis, peaks)
         ending = hypothesis.ending if count == len(hypothesis.tokens) else "withheld"
         if self._stops_early:  # whether or not this search did, so that it makes no difference
             peaks = peaks[: len(self._prefix) + count + 1]
 
-        reached = max(peaks, default=history.start)
-        speech_left = history.speech_after(reached)
-        looped, ended = ending == "loop", ending == "end"
-        stalled = ended and bool(self._prefix) and speech_left > _STALL
-        if ended and not (self._flush or stalled) and ends_sentence(self._vocabulary.text(hypothesis.tokens)):
-            # Models put a full stop wherever the audio is cut off. Only a pause makes it believable.
-            ended = history.end - reached - speech_left >= _SHORTEST_PAUSE
+        looped = ending == "loop"
+        ended, stalled = self._judge_the_end(hypothesis, peaks) if ending == "end" else (False, False)
 
         written = self._commit(hypothesis.tokens, peaks, count, last_word_is_whole=ended or looped)
         if not self._prefix and self._options.target_lang not in UNSPACED:
@@ -101,6 +86,33 @@ class Step:
         if stalled or (self._flush and unfinished):
             return written, "again"
         return written, "ended" if ended and not history.draft else "open"
+
+    def _propose(self) -> Hypothesis:
+        hypothesis = self._decode(self._search(), self._history.draft)
+        # The voice detector can take a chord or a cough for a word.
+        all_it_hears = self._options.skip_silence and not self._prefix and hypothesis.ending == "end"
+        if all_it_hears and self._vocabulary.text(hypothesis.tokens) == self._vocabulary.phantom:
+            return Hypothesis([], [], "end")
+        return hypothesis
+
+    def _writable(self, hypothesis: Hypothesis, peaks: list[int]) -> int:
+        """What the policy allows, and what can't wait for it."""
+        count = len(hypothesis.tokens) if self._flush else self._allowed(hypothesis)
+        if not self._crowded:
+            return count
+        middle = self._history.end - self._max_kept // 2
+        return max(count, sum(peak < middle for peak in peaks[len(self._prefix) :]))
+
+    def _judge_the_end(self, hypothesis: Hypothesis, peaks: list[int]) -> tuple[bool, bool]:
+        """The model has ended its text. Returns whether that holds, and whether it has stopped listening."""
+        history = self._history
+        reached = max(peaks, default=history.start)
+        speech_left = history.speech_after(reached)
+        stalled = bool(self._prefix) and speech_left > _STALL
+        if self._flush or stalled or not ends_sentence(self._vocabulary.text(hypothesis.tokens)):
+            return True, stalled
+        # Models put a full stop wherever the audio is cut off. Only a pause makes it believable.
+        return history.end - reached - speech_left >= _SHORTEST_PAUSE, False
 
     def _search(self) -> Search:
         options = self._options
@@ -139,13 +151,14 @@ class Step:
         # The latest, since a reordered word may have been spoken before those that were written earlier.
         anchor = max(peaks[:known], default=history.start)
         unwritten = history.speech_after(anchor) + history.end - max(history.speech_end, anchor)
-        borders = self._vocabulary.borders(tokens[max(known - 1, 0) :])
+        overlap = min(known, 1)  # a border depends on the token before it
+        borders = self._vocabulary.borders(tokens[known - overlap :])
         proposal = Proposal(
             tokens=hypothesis.tokens,
             peaks=peaks[known:],
             horizon=self._horizon,
             earlier=history.draft,
-            word_ends=[border - bool(known) for border in borders if border > bool(known)],
+            word_ends=[border - overlap for border in borders if border > overlap],
             unwritten_ms=unwritten / SAMPLES_PER_MS,
             continues=bool(known),
             options=self._options,

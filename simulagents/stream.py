@@ -20,7 +20,6 @@ from simulagents.options import Options
 from simulagents.policies import POLICIES
 from simulagents.step import Step
 from simulagents.text import Timed, Word, split_words
-from simulagents.tta.utterances import Utterances
 from simulagents.voice import VoiceDetector
 
 _UNLESS_THE_MODEL_SAYS = {"policy": "streamatt", "max_audio_ms": 30_000, "max_new_tokens": 32}
@@ -50,7 +49,7 @@ class Stream:
 
             self.adapter = Adapter(model, self.options)
             self.model = self.adapter.model
-        self._utterances = Utterances()
+        self._policy = POLICIES[str(self.options.policy)]
         self.history = History()
         self.chunk_times: list[tuple[float, float]] = []  # when each chunk ended, and what it cost, in ms
         self._voice = VoiceDetector()
@@ -82,7 +81,8 @@ class Stream:
     def push(self, samples: ArrayLike, catch_up: bool = False) -> list[Word]:
         """Add float samples, mono at 16 kHz, of any length. Returns the words that they let us write.
 
-        With `catch_up`, all the chunks that are waiting become one, which is how a live stream that is behind recovers.
+        With `catch_up`, samples that make a chunk or more are read as one, with all that is waiting. That is how a
+        live stream that is behind recovers.
         """
         array = np.asarray(samples)
         if self._finished:
@@ -96,7 +96,7 @@ class Stream:
         self._unread = np.concatenate([self._unread, array], dtype=np.float32)
         words = []
         while len(self._unread) >= self._chunk:
-            size = self._chunk * (len(self._unread) // self._chunk if catch_up else 1)
+            size = len(self._unread) if catch_up and len(array) >= self._chunk else self._chunk
             chunk, self._unread = self._unread[:size], self._unread[size:]
             words += self._read(chunk, last=False)
         return words
@@ -127,24 +127,21 @@ class Stream:
                 voiced = self._voice(piece)
                 self.history.hear(piece, voiced)
                 self._all_written = self._all_written and not voiced.any()
-                if self.adapter and self.options.policy != "offline":
-                    for utterance in self._utterances.hear(piece, voiced):
-                        if self.options.source_lang is not None:
-                            self.adapter.learn(utterance, self.options)
-                        if self.adapter.updates:
-                            self._decoder = None  # what it has computed is of the weights before
+                if self.adapter and not self._policy.idles and self.adapter.hear(piece, voiced, self.options):
+                    self._decoder = None  # what it has computed is of the weights before
             text += self._decide(last and not len(chunk))
             if not len(chunk):
                 return text
 
     def _decide(self, last: bool) -> Timed:
         history = self.history
-        skips, idles = bool(self.options.skip_silence), POLICIES[str(self.options.policy)].idles
+        skips, idles = bool(self.options.skip_silence), self._policy.idles
         pause = _SHORT_PAUSE if idles and len(history.audio) >= _LONG_UTTERANCE else _PAUSE
         paused = (skips or idles) and history.end - history.speech_end >= pause
-        idle = (skips and self._all_written) or (idles and not (last or paused or len(history.audio) > self._max_kept))
+        nothing_new = skips and self._all_written
+        waits_for_the_end = idles and not (last or paused or len(history.audio) > self._max_kept)
         text: Timed = []
-        if len(history.audio) and not idle:
+        if len(history.audio) and not (nothing_new or waits_for_the_end):
             if self.options.source_lang is None and self.model.detects_language and not self._detect_language(last):
                 return []
             with self._adapted_to_the_window():
@@ -160,12 +157,10 @@ class Stream:
 
     def _adapted_to_the_window(self) -> AbstractContextManager[None]:
         """Under the offline policy, the window is the utterance."""
-        if self.adapter and self.options.policy == "offline" and self.history.voiced.any():
-            self._decoder = None
-            if self.options.tta_mode == "episodic":
-                return self.adapter.episode(self.history.audio, self.options)
-            self.adapter.learn(self.history.audio, self.options)
-        return nullcontext()
+        if not (self.adapter and self._policy.idles and self.history.voiced.any()):
+            return nullcontext()
+        self._decoder = None
+        return self.adapter.adapted_to(self.history.audio, self.options)
 
     def _step(self, flush: bool) -> Step:
         history, last, self._decoder = self.history, self._decoder, None

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -39,11 +39,19 @@ class Word(str):
 Timed = list[tuple[str, float]]  # pieces of text, each with when it was spoken in ms
 
 
+def spaced_units(text: str, by_character: bool) -> Iterator[re.Match[str]]:
+    """The units that latency is counted in. Each match has the space before one, and the unit."""
+    # Not `regex`, whose white space differs from that of `str.split`, with which other tools read logs.
+    return re.finditer(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
+
+
+def units_of(text: str, by_character: bool) -> list[str]:
+    return [unit[2] for unit in spaced_units(text, by_character)]
+
+
 def split_words(pieces: Timed, delay_ms: float, by_character: bool) -> list[Word]:
-    """The units that latency is counted in."""
     times = [time for text, time in pieces for _ in text]
-    # Not `regex`, whose white space differs from that of `str.split`, with which logs are read.
-    units = re.finditer(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", "".join(text for text, _ in pieces))
+    units = spaced_units("".join(text for text, _ in pieces), by_character)
     return [Word(unit[2], delay_ms, bool(unit[1]) or not by_character, times[unit.start(2)]) for unit in units]
 
 

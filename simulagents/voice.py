@@ -39,11 +39,11 @@ class VoiceDetector:
         # Started cold, it takes the onset of any noise for speech. So the first piece is its own run-up.
         audio = np.concatenate([self._lead_in if len(self._lead_in) else samples[:_LEAD_IN], samples])
         self._lead_in = audio[-_LEAD_IN:]
-        speech = self._speech(audio - audio.mean())
+        speech = self._speech(centred := audio - audio.mean())
         if speech.mean() < _CLEARLY_HEARD:
             # A hum or a click may have set the scale, and left the speech too faint to be found.
             clear = audio - np.convolve(np.pad(audio, _HUM_SAMPLES // 2, "edge"), _HUM_FILTER, "valid")
-            if (usual := np.quantile(np.abs(clear), 0.99)) < _DROWNED * np.abs(audio - audio.mean()).max():
+            if (usual := np.quantile(np.abs(clear), 0.99)) < _DROWNED * np.abs(centred).max():
                 speech |= self._speech(clear.clip(-2 * usual, 2 * usual))
         return speech[len(audio) - len(samples) : len(audio)]
 

@@ -5,17 +5,18 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
-import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from test_doa import MODEL, make_talks
+from test_mishaps import killed_after
 
 from simulagents import InputError
 from simulagents.cli import main
@@ -76,7 +77,9 @@ def test_each_run_has_a_folder_and_a_row_with_intervals_and_a_test(compared):
     assert (compared / "out" / "figures" / "toy-chrf.pdf").read_bytes().startswith(b"%PDF")
 
 
-def test_the_report_works_in_a_browser_without_a_network(compared):
+@contextmanager
+def report_page(folder):
+    """It must need no network, and raise no error."""
     from playwright.sync_api import sync_playwright
 
     if not (chromium := shutil.which("chromium")):
@@ -86,7 +89,13 @@ def test_the_report_works_in_a_browser_without_a_network(compared):
         problems = []
         page.on("pageerror", lambda error: problems.append(error))
         page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-        page.goto((compared / "out" / "report.html").as_uri())
+        page.goto((folder / "out" / "report.html").as_uri())
+        yield page
+        assert problems == []
+
+
+def test_the_report_works_in_a_browser_without_a_network(compared):
+    with report_page(compared) as page:
         assert page.locator("table.results tbody tr").count() == 4
         assert HOSTILE in page.locator("table.results").inner_text() and page.evaluate("window.ran") is None
         assert page.locator("img").first.evaluate("image => image.naturalWidth") > 0
@@ -98,7 +107,6 @@ def test_the_report_works_in_a_browser_without_a_network(compared):
             == json.loads(log.read_text().splitlines()[2])["prediction"]
         )
         assert page.locator(".timeline rect").count() == 3
-        assert problems == []
 
 
 def test_a_model_loads_once_and_only_new_options_run_again(compared, talks, tmp_path, monkeypatch):
@@ -117,12 +125,9 @@ def test_a_model_loads_once_and_only_new_options_run_again(compared, talks, tmp_
 
 def test_after_a_kill_only_unfinished_recordings_run_again(compared, talks, tmp_path):
     command = write_config(tmp_path, talks, SYSTEMS)
-    process = subprocess.Popen([sys.executable, "-m", "simulagents", *command], stderr=subprocess.DEVNULL)
-    while sum(text.count(b"\n") for text in logs(tmp_path).values()) < 4 and process.poll() is None:
-        time.sleep(0.01)
-    process.kill()
-    assert process.wait() == -signal.SIGKILL
-    saved = {path: text[: text.rfind(b"\n") + 1] for path, text in logs(tmp_path).items()}
+    killed_after(4, "simulagents", *command)
+    saved = logs(tmp_path)
+    assert sorted(text.count(b"\n") for text in saved.values()) == [1, 3]
     for path, text in saved.items():
         if text.count(b"\n") < 3:
             path.write_bytes(text + b'{"index": 1, "predic')  # as if the kill had come in mid-line
@@ -145,7 +150,7 @@ def test_a_failing_run_is_reported_stops_no_other_and_resumes(
         return run_recording(stream, recording, watch)
 
     command = write_config(tmp_path, talks, SYSTEMS)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="1"):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match=r"^1$"):
         patch.setattr(recordings_module, "run_recording", failing)
         main(command)
     assert f"DOA (cutoff_frames=0) on toy: {message}" in capsys.readouterr().err
@@ -179,6 +184,34 @@ def test_a_changed_default_or_one_changed_weight_starts_a_new_run(talks, tmp_pat
     assert len(logs(tmp_path)) == 3
 
 
+def test_contexts_that_change_a_default_are_run_once(talks, tmp_path, monkeypatch):
+    monkeypatch.setitem(speech_llm.DOA_DEFAULTS, "repetition_penalty", 1.05)  # as Qwen's Omni models have
+    for name, text in {"none.txt": "", "some.txt": "Hund", "all.txt": "none.txt\nsome.txt\nnone.txt"}.items():
+        (tmp_path / name).write_text(text)
+    test_set = {"path": str(talks), "source_lang": "en", "target_lang": "de", "contexts": "all.txt"}
+    main(command := write_config(tmp_path, talks, {"Offline": SYSTEMS["Offline"]}, test_sets={"toy": test_set}))
+    main(command)
+    (log,) = logs(tmp_path)
+    assert [talk.settings["options"]["repetition_penalty"] for talk in read_log(log)] == [1.05, 1, 1.05]
+
+
+def test_hypotheses_and_file_names_stay_text_and_a_log_that_stops_is_flagged(talks, tmp_path):
+    name, words = "=1+1<img src=x onerror=window.ran=1>.wav", ["</script><script>window.ran=1</script>", "=1+1"]
+    shutil.copy(talks / "audio" / "talk0.wav", tmp_path / name)
+    (tmp_path / "source.txt").write_text(name)
+    (tmp_path / "segments.yaml").write_text(json.dumps([{"wav": name, "offset": at, "duration": 2} for at in (0, 6)]))
+    (tmp_path / "references.txt").write_text("eins zwei\ndrei vier\n")
+    line = {"source": [name], "prediction": " ".join(words), "delays": [900, 1000], "source_length": 8000}
+    (tmp_path / "a.log").write_text(json.dumps(line))
+    main(write_config(tmp_path, tmp_path, {"A": {"logs": {"toy": "a.log"}}}))
+    (row,) = results(tmp_path)
+    assert "has no words after 1 s" in row["flags"] and not any(cell.startswith("=") for cell in row.values())
+    with report_page(tmp_path) as page:
+        assert " ".join(page.locator(".words").all_inner_texts()).split() == words
+        assert f"{name} has no words after 1 s" in page.locator("table.results").inner_text()
+        assert page.locator("select.talk option").inner_text() == name and page.evaluate("window.ran") is None
+
+
 def test_each_local_worker_sees_one_gpu(monkeypatch, talks, tmp_path):
     import submitit
 
@@ -186,8 +219,15 @@ def test_each_local_worker_sees_one_gpu(monkeypatch, talks, tmp_path):
     monkeypatch.setattr(
         submitit.local.local, "start_controller", lambda **given: seen.append(given["cuda_devices"]) or start(**given)
     )
-    main([*write_config(tmp_path, talks, {"Offline": {"policy": "offline", "beams": [1, 2]}}), "--gpus", "2,3"])
-    assert seen == ["2", "3"] and len(results(tmp_path)) == 2
+    monkeypatch.setattr(
+        "simulagents.sweeps.workers.torch", SimpleNamespace(cuda=SimpleNamespace(device_count=lambda: 3))
+    )
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
+    command = write_config(tmp_path, talks, {"Offline": {"policy": "offline", "beams": [1, 2]}})
+    with pytest.raises(SystemExit, match="names GPU 3, but torch sees 3"):
+        main([*command, "--gpus", "2,3"])
+    main([*command, "--gpus", "0,2"])
+    assert seen == ["4", "7"] and len(results(tmp_path)) == 2
 
 
 def test_slurm_jobs_give_the_same_results(compared, talks, tmp_path, monkeypatch):

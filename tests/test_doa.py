@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -110,6 +111,20 @@ def test_an_infinite_cutoff_gives_the_offline_text(model, talks):
     assert stream.finish() == model.tokenizer.decode(offline.tokens).split() != []
 
 
+@torch.inference_mode()
+def test_guessing_the_closing_mark_saves_the_last_pass_and_changes_nothing(model, talks):
+    first = json.loads((talks / "words.json").read_text(encoding="utf-8"))["talk0.wav"]
+    sentence = first[: next(n for n, word in enumerate(first, 1) if word["word"].endswith("."))]
+    audio, results = audio_of(talks)[: int(max(word["end"] for word in sentence) * RATE) + 3000], []
+    for draft in ([], model.encode(".")):
+        decoder = model.open(audio, [], model.prepare(TASK))
+        decoder.feed = mock.Mock(wraps=decoder.feed)
+        results.append((greedy_search(decoder, Search([], model.vocabulary.end_tokens, 99), draft), decoder.feed))
+    (plain, passes), (guessed, fewer) = results
+    assert guessed.tokens == plain.tokens and fewer.call_count == passes.call_count - 1
+    np.testing.assert_allclose(guessed.rows, plain.rows, atol=1e-5)
+
+
 def test_z_scores_ignore_a_position_that_draws_every_token_and_need_three_rows():
     rows = list(np.array([[0.8, 0.2, 0, 0], [0.8, 0, 0.2, 0], [0.8, 0, 0, 0.2]], np.float32))
     assert Hypothesis([], rows).peaks() == [0, 0, 0]
@@ -152,6 +167,6 @@ def test_check_passes_saves_a_picture_and_keeps_the_last_one(tmp_path, monkeypat
 def test_check_fails_when_the_rows_are_wrong(tmp_path, monkeypatch, capsys):
     rows = tap.AttentionTap.rows
     monkeypatch.setattr(tap.AttentionTap, "rows", lambda self: rows(self).roll(1, -1))
-    with pytest.raises(SystemExit, match="1"):
+    with pytest.raises(SystemExit, match=r"^1$"):
         main(["check", str(MODEL), "--output", str(tmp_path / "picture.png")])
     assert "FAILED    the rows differ" in capsys.readouterr().out

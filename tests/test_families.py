@@ -1,6 +1,7 @@
 """One contract for every family, on a tiny checkpoint that is saved to disk and loaded as a user's would be."""
 
 import json
+import random
 import shutil
 from functools import partial
 from unittest import mock
@@ -11,11 +12,13 @@ import torch
 from conftest import needs_cuda
 from safetensors.torch import load_file
 from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
+from transformers import DynamicCache
 
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.decoding import Search, beam_search, greedy_search
 from simulagents.lanes import interleave
 from simulagents.models import decoder as decoder_module
+from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import on_device
 from simulagents.reference import PlainStream, eager_hypothesis, generate
 
@@ -100,6 +103,19 @@ def test_cached_equals_uncached_however_the_tokens_are_fed(model, options, sampl
     torch.testing.assert_close(torch.cat([part for _, part in fed], 1), rows, atol=2e-5, rtol=2e-3)
 
 
+def test_the_cache_of_a_speech_llm_holds_what_transformers_own_does():
+    rng, caches, beams = random.Random(0), (roomy_cache(), DynamicCache()), 1
+    for _ in range(200):
+        keys, values = torch.randn(2, beams, 2, rng.choice([1, 1, 2, 70]), 4)
+        ours, theirs = (cache.update(keys, values, 0) for cache in caches)
+        assert all(map(torch.equal, ours, theirs))
+        forgotten, order = rng.randrange(keys.shape[2]), rng.choices(range(beams), k=rng.choice([1, 1, 1, 3]))
+        for cache in caches:
+            cache.crop(-forgotten)
+            cache.reorder_cache(torch.tensor(order))
+        beams = len(order)
+
+
 def test_what_is_kept_from_the_last_window_changes_nothing(model, options, sample):
     louder = np.concatenate([sample[: 7 * RATE], 30 * sample[7 * RATE : 8 * RATE]])
     windows = [sample[:end] for end in (40_000, 64_000, 64_900, 7 * RATE)] + [louder, sample[RATE : 9 * RATE]]
@@ -121,11 +137,9 @@ def test_an_infinite_cutoff_equals_generate(model, options, eager, sample):
         model, eager, model.window(audio, options), search_of(model, options, budget=24), options
     )
     # A random model does not end its text, so the stream goes on past the budget of this one search.
-    expected = "".join(model.vocabulary.text(offline.tokens).split())
     borders = model.vocabulary.borders(offline.tokens, ended=offline.ending != "budget")
     whole_words = "".join(model.vocabulary.text(offline.tokens[: borders[-1]]).split())
-    assert expected.startswith(whole_words) and whole_words
-    assert "".join(stream.finish()).startswith(whole_words)
+    assert whole_words and "".join(stream.finish()).startswith(whole_words)
 
 
 @pytest.mark.parametrize("z_score", [False, True])

@@ -5,15 +5,16 @@ import json
 import shutil
 import subprocess
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from simuleval.data.segments import SpeechSegment
 from test_audio import save
 
 from simulagents import Options, Stream, read_audio
-from simulagents.agents import StreamAttAgent
+from simulagents.agents import StreamAttAgent, WaitKAgent
 from simulagents.cli import main
 from simulagents.cli.demo import SAMPLE
 
@@ -122,14 +123,25 @@ def test_rescoring_with_named_metrics(evaluated, long_form):
 
 
 def test_the_entry_file_with_simulevals_own_flags_and_metrics(test_set, tiny, tmp_path):
-    lists = ["--source", test_set / "source.txt", "--target", test_set / "references.txt", "--end-index", "1"]
+    lists = ["--source", test_set / "source.txt", "--target", test_set / "references.txt", "--end-index", "3"]
     flags = ["--source-segment-size", "2010", "--dtype", "fp32", "--output", "."]
     result = simuleval("--agent", ROOT / "agents" / "streamatt.py", *TASK, *lists, *flags, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    (line,) = log_lines(tmp_path)
+    line, _, silent = log_lines(tmp_path)
+    assert silent["delays"] == []
     assert set(line["delays"]) <= {2010, 4020, 6030, 7000}
     assert line["simulagents"]["options"].items() >= {"chunk_ms": 2010, "precision": "fp32"}.items()
     assert {"BLEU", "LAAL"} <= simuleval_scores(tmp_path).keys()
+
+
+def test_an_agents_defaults_add_to_its_parents_and_flags_win():
+    class Mine(WaitKAgent):
+        defaults: ClassVar = {"wait_k": 5, "chunk_ms": 500, "seed": 7, "exact": True, "cutoff_ms": 100}
+
+    Mine.add_args(parser := ArgumentParser(conflict_handler="resolve"))
+    plain, flagged = (Mine(parser.parse_args(flags)).options for flags in ([], ["--seed=0", "--cutoff-frames=2"]))
+    assert plain == Options(policy="wait-k", **Mine.defaults)
+    assert flagged == plain.replace(seed=0, cutoff_ms=None, cutoff_frames=2)
 
 
 def test_the_agent_takes_stereo_at_any_rate_from_another_loader(sample):

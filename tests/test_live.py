@@ -21,7 +21,7 @@ def test_a_stream_that_is_behind_takes_one_large_chunk_and_loses_nothing():
     model = ScriptedModel(spoken(numbered_words(200), gap=0.2))
     stream, audio = scripted_stream(model), clock(41)
     words = stream.push(audio[: RATE * 25 // 2], catch_up=True)
-    assert model.windows == [(0, 12 * RATE)] and len(words) > 50
+    assert model.windows == [(0, 12.5 * RATE)] and len(words) > 50
     words += stream.push(audio[RATE * 25 // 2 :], catch_up=True) + stream.finish()
     assert words == numbered_words(200).split()
 

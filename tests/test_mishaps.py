@@ -3,22 +3,24 @@
 import json
 import resource
 import shutil
+import signal
 import subprocess
 import sys
-import time
-from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from test_doa import FLAGS, make_talks
+from test_audio import save
+from test_doa import FLAGS, MODEL, make_talks
 from test_front_ends import log_lines, outputs, simuleval, simuleval_scores
+from tiny_checkpoints import save_checkpoint
 
 from simulagents.cli import main
 from simulagents.errors import explain
 
 AGENT = ["--agent-class", "simulagents.agents.DOAAgent"]
 FRONT_ENDS = {
-    "simuleval": ([Path(sys.executable).with_name("simuleval"), *AGENT], "--continue-unfinished"),
+    "simuleval": ([sys.executable, "-m", "simuleval.cli", *AGENT], "--continue-unfinished"),
     "run": ([sys.executable, "-m", "simulagents", "run"], "--resume"),
 }
 
@@ -39,16 +41,26 @@ def whole(task, tmp_path_factory):
     return folder
 
 
+KILLED = """
+import itertools, os, runpy, signal, sys
+from simulagents.stream import Stream
+finish, count, allowed = Stream.finish, itertools.count(), int(sys.argv.pop(1))
+Stream.finish = lambda self: finish(self) if next(count) < allowed else os.kill(os.getpid(), signal.SIGKILL)
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
+"""
+
+
+def killed_after(recordings, module, *flags):
+    result = subprocess.run([sys.executable, "-c", KILLED, str(recordings), module, *flags], capture_output=True)
+    assert result.returncode == -signal.SIGKILL, result.stderr
+
+
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_finished_recordings_survive_a_kill_and_the_run_resumes(front_end, task, whole, tmp_path):
     (program, resume), log = FRONT_ENDS[front_end], tmp_path / "instances.log"
-    process = subprocess.Popen(command := [*program, *task, "--output", tmp_path], stderr=subprocess.DEVNULL)
-    while not (log.exists() and b"\n" in log.read_bytes()) and process.poll() is None:
-        time.sleep(0.005)
-    process.kill()
-    process.wait()
+    killed_after(2, *(command := [*program, *task, "--output", tmp_path])[2:])
     saved = log.read_bytes()
-    assert saved.endswith(b"\n") and saved.count(b"\n") < 4
+    assert saved.endswith(b"\n") and saved.count(b"\n") == 2
     log.write_bytes(saved + b'{"index": 3, "predic')
     subprocess.run([*command, resume], check=True, capture_output=True)
     assert log.read_bytes().startswith(saved) and outputs(tmp_path) == outputs(whole)
@@ -96,6 +108,83 @@ def test_run_does_not_go_on_without_an_option_that_the_log_has(talks, tmp_path):
         main([*command, "--resume"])
 
 
+def test_a_run_does_not_go_on_with_other_audio_or_weights_under_the_same_names(talks, tmp_path):
+    model, audio = shutil.copytree(MODEL, tmp_path / "model"), tmp_path / "a.wav"
+    shutil.copy(talks / "audio" / "talk0.wav", audio)
+    command = ["run", str(audio), *FLAGS, "--output", str(tmp_path / "out"), "--resume", "--model"]
+    main([*command, str(model)])
+    main([*command, str(model := model.rename(tmp_path / "moved"))])
+    weights = bytearray((model / "model.safetensors").read_bytes())
+    weights[-100_000] ^= 1
+    (model / "model.safetensors").write_bytes(weights)
+    with pytest.raises(SystemExit, match="moved"):
+        main([*command, str(model)])
+    shutil.copy(talks / "audio" / "talk1.wav", audio)
+    with pytest.raises(SystemExit, match="is not the audio that"):
+        main([*command, str(MODEL)])
+    assert len(log_lines(tmp_path / "out")) == 1
+
+
+def test_a_run_goes_on_with_the_hub_revision_that_it_was_begun_with(talks, tiny, tmp_path):
+    command = [
+        "run",
+        str(talks / "audio" / "talk0.wav"),
+        "--source-lang=en",
+        "--chunk-ms=30000",
+        f"--output={tmp_path}",
+    ]
+    main([*command, "--model", tiny.name])
+    main([*command, "--resume", "--model", f"{tiny.name}@{tiny.revision}"])
+    (log := tmp_path / "instances.log").write_text(log.read_text().replace(tiny.revision, "0" * 40))
+    with pytest.raises(SystemExit, match=f"has changed since the log was begun; give --model {tiny.name}@0000"):
+        main([*command, "--resume", "--model", tiny.name])
+
+
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+def test_a_resumed_run_is_scored_against_the_corrected_references(front_end, task, whole, tmp_path):
+    lines = [line | {"reference": "falsch"} for line in log_lines(whole)[:2]]
+    (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    program, resume = FRONT_ENDS[front_end]
+    subprocess.run([*program, *task, "--output", tmp_path, resume], check=True, capture_output=True)
+    assert [line["reference"] for line in log_lines(tmp_path)] == [line["reference"] for line in log_lines(whole)]
+    assert log_lines(tmp_path)[0]["elapsed"] == lines[0]["elapsed"]
+
+
+def test_an_unfinished_log_is_scored_only_when_asked(talks, whole, tmp_path, capsys):
+    (tmp_path / "instances.log").write_text((whole / "instances.log").read_text().splitlines()[0])
+    command = ["score", str(tmp_path), f"--segments={talks}/segments.yaml", f"--references={talks}/references.txt"]
+    with pytest.raises(SystemExit, match=r"lacks 3 .* first talk1.wav; --partial"):
+        main(command)
+    main([*command, "--partial"])
+    assert "warning: the scores leave out 3 of the talks, first talk1.wav" in capsys.readouterr().out
+
+
+def test_terms_that_the_model_refuses_do_not_cost_the_old_log(talks, tmp_path):
+    (tmp_path / "instances.log").write_text("precious")
+    (tmp_path / "terms.txt").write_text("Hund")
+    model = save_checkpoint("canary", tmp_path / "model")
+    flags = [f"--model={model}", f"--context={tmp_path}/terms.txt", f"--output={tmp_path}", "--overwrite"]
+    with pytest.raises(SystemExit, match="no use for terms"):
+        main(["run", str(talks / "audio" / "talk0.wav"), *FLAGS, *flags])
+    assert (tmp_path / "instances.log").read_text() == "precious"
+
+
+def test_simulevals_system_dir_is_refused_in_one_line(task, tmp_path):
+    (tmp_path / "main.yaml").write_text(f"agent_class: {AGENT[1]}\nmodel: {MODEL}\nsource_lang: en\n")
+    result = simuleval("--system-dir", tmp_path, *task[len(FLAGS) :], "--output", "out", cwd=tmp_path)
+    assert result.returncode and "use --agent-class" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("front_end", FRONT_ENDS)
+def test_a_fault_that_the_header_hides_names_its_file_and_leaves_the_earlier_results(front_end, talks, whole, tmp_path):
+    save(tmp_path / "nan.wav", "pcm_f32le", 16_000, 1, np.repeat(np.float32([0, np.nan, 0]), 80_000))
+    (tmp_path / "list.txt").write_text(f"{talks / 'audio' / 'talk0.wav'}\nnan.wav\n")
+    flags = [*FLAGS, "--source", tmp_path / "list.txt", "--output", tmp_path, *["--no-scoring"] * (front_end != "run")]
+    result = subprocess.run([*FRONT_ENDS[front_end][0], *flags], capture_output=True, text=True)
+    assert result.returncode and "nan.wav: the audio holds NaN" in result.stderr and "Traceback" not in result.stderr
+    assert outputs(tmp_path) == outputs(whole)[:1]
+
+
 def test_simulevals_python_entry_and_unspaced_targets_get_the_right_segments_and_units(talks, tmp_path):
     (tmp_path / "zh.txt").write_text("我们今天去公园玩。\n" * 4, encoding="utf-8")
     config = {"model": "openai/whisper-tiny", "source_lang": "zh", "chunk_ms": 9000, "output": str(tmp_path)}
@@ -114,7 +203,14 @@ def test_the_last_file_of_a_list_is_named_before_anything_runs(talks, tmp_path):
     (tmp_path / "list.txt").write_text(f"{talks / 'audio' / 'talk0.wav'}\n" * 19 + "last.wav\n")
     for command in ([*FRONT_ENDS["simuleval"][0], "--no-scoring"], FRONT_ENDS["run"][0]):
         flags = [*FLAGS, "--source", tmp_path / "list.txt", "--output", tmp_path / "out"]
-        assert "last.wav is cut off" in subprocess.run([*command, *flags], capture_output=True, text=True).stderr
+        result = subprocess.run([*command, *flags], capture_output=True, text=True)
+        assert result.returncode and "last.wav is cut off" in result.stderr
+    for content in (b"", b"not audio", None):
+        (tmp_path / "last.wav").unlink()
+        if content is not None:
+            (tmp_path / "last.wav").write_bytes(content)
+        with pytest.raises(SystemExit, match=r"last\.wav"):
+            main(["run", *map(str, flags)])
     assert not (tmp_path / "out").exists()
 
 

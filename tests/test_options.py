@@ -52,3 +52,8 @@ def test_every_option_is_documented():
     pages = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     explained = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", pages, re.M)))  # in a table's first column
     assert [option.name for option in dataclasses.fields(Options) if option.name not in explained] == []
+
+
+def test_exact_leaves_no_approximation_in_adaptation():
+    assert Options(tta="em-tok").with_policy_defaults().approximations == ["skip_silence", "tta_stop_entropy"]
+    assert Options(tta="em-tok", exact=True).with_policy_defaults().approximations == []

@@ -3,6 +3,7 @@ import json
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,13 @@ from omnisteval.alignment import Word, align_sequences
 from omnisteval.io import load_resegmentation_inputs
 
 from simulagents import InputError
+from simulagents.cli import main
 from simulagents.cli.demo import SAMPLE
 from simulagents.evaluation.alignment import align
 from simulagents.evaluation.bootstrap import Measure
+from simulagents.evaluation.conversion import simuleval_lines, simulstream_lines
 from simulagents.evaluation.diagnosis import diagnose
-from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log, simuleval_lines, simulstream_lines
+from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import TO_THE_END, Segment, read_segmentation
 
@@ -74,6 +77,32 @@ def test_wer_uses_whispers_normaliser():
     assert Scores([talk("Mr. Smith's color was 22.")], segments, "en").quality("wer") == pytest.approx(100 / 6)
 
 
+def test_a_bracket_that_is_not_closed_hides_no_words_from_wer():
+    lines = ["p < one", *["two words"] * 50, "[Applause] the (short) end"]
+    segments = {"a.wav": [Segment(1000 * second, 1000, line) for second, line in enumerate(lines)]}
+    assert Scores([talk(" ".join(["p one (", *lines[1:-1], "the end (laughs)"]))], segments, "de").quality("wer") == 0
+
+
+def test_one_clip_that_was_taken_for_another_language_is_scored_in_the_units_of_the_rest():
+    german, chinese = (talk(text, times, source_length=9000) for text, times in [("ab cd", [1, 2]), ("你好", [3, 4])])
+    for language, expected in [("de", [[1, 2], [4]]), ("zh", [[1, 1, 2, 2], [3, 4]])]:
+        scores = Scores([replace(german, reference="ab cd"), replace(chinese, reference="你好")], None, language)
+        assert [one.delays for one in scores.talks] == expected and scores.quality("wer") == 0
+    with pytest.raises(InputError, match="is the target language right"):
+        Scores([replace(chinese, reference="你好")], None, "de")
+
+
+def test_references_as_people_save_them_and_languages_as_they_write_them_give_the_same_scores(tmp_path, capsys):
+    def summary(language, end, encoding):
+        text = (SAMPLE / "transcripts.txt").read_text(encoding="utf-8").replace("\n", end)
+        (tmp_path / "references.txt").write_bytes(text.encode(encoding))
+        flags = [f"--segments={SAMPLE}/segments.yaml", f"--references={tmp_path}/references.txt", "--json"]
+        main(["score", str(Path(__file__).parent / "data" / "format-1"), "--target-lang", language, *flags])
+        return json.loads(capsys.readouterr().out)
+
+    assert summary("es", "\n", "utf-8") == summary("Spanish", "\r\n", "utf-8-sig") == summary("ES-mx", "\r", "utf-16")
+
+
 def test_chinese_is_split_at_the_sentence_border():
     lines = ["我们使用 BERT 模型。", "今天天气很好。"]
     text = "".join(lines).replace(" ", "")
@@ -85,13 +114,15 @@ def test_chinese_is_split_at_the_sentence_border():
 
 
 def test_no_word_vanishes_in_resegmentation():
-    assert Scores([talk(f"(Applaus) {FIRST} {SECOND}")], TALK, "de").quality("bleu") < 90
+    scores = Scores([talk(f"(Applaus) {FIRST} {SECOND}")], TALK, "de")
+    assert [instance.prediction for instance in scores.instances] == [f"(Applaus) {FIRST}", SECOND, ""]
     assert Scores([talk(f"{FIRST} ### {SECOND}")], TALK, "de").latency("stream_laal") > 1500
 
 
 def test_a_segment_without_duration_leaves_the_latency_of_the_others():
     segments = {"a.wav": [Segment(0, 4000, FIRST), Segment(9000, 0, SECOND)]}
-    assert Scores([talk()], segments, "de").latency("long_yaal") == 1500
+    scores = Scores([talk()], segments, "de")
+    assert scores.latency("long_yaal") == 1500 and [line.prediction for line in scores.instances] == [FIRST, SECOND]
 
 
 def test_a_silent_clip_is_counted_and_does_not_stop_the_scores():

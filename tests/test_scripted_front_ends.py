@@ -1,14 +1,17 @@
 """Awkward output of a scripted model, through each front end and into both log formats."""
 
 import json
+import shutil
 import sys
 import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from scripted import RATE, ScriptedModel, clock, numbered_words, spoken
+import torch
+from scripted import RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, spoken
 from simuleval import cli as simuleval_cli
+from simulstream.server.speech_processors.incremental_output import merge_incremental_outputs
 from test_audio import save
 
 import simulagents
@@ -26,6 +29,9 @@ CASES = {
     "stops that end nothing": (spoken("3|.|5 Prozent z|. B|. Dr|. Smith|."), 3, {"history_length": 0}, None),
     "less than a chunk": ([(" kurz", 0.1)], 0.3, {}, "kurz"),
     "a backlog at the end": (spoken(numbered_words(100), gap=0.06), 6.2, {"cutoff_ms": 10**6}, None),
+    "a word cut by a chunk": ([(" one", 0.1), (" Hal", 0.3), ("lo", 0.9)], 2, {}, None),
+    "no sentence end": (spoken(numbered_words(225)), 91, {}, None),
+    "a spoken repetition": (spoken("no|, no|, no|, I said|."), 3, {}, None),
     "long gaps": (spoken("a b|.") + spoken("c d|.", 7) + spoken("e f|.", 48), 50, {}, None),
 }
 
@@ -46,6 +52,7 @@ def front_ends(tmp_path, monkeypatch):
         save(tmp_path / "a.wav", "pcm_f32le", RATE, 1, clock(seconds))
         (tmp_path / "source.txt").write_text("a.wav\na.wav\n")
         options = {"source_lang": "de", "model": "scripted", **options}
+        options = {name: value for name, value in options.items() if value is not None}
         main(
             [
                 "run",
@@ -94,3 +101,39 @@ def test_a_slow_model_moves_only_the_aware_latency(front_ends, tmp_path, capsys)
     assert scores["LongLAAL"] == pytest.approx(json.loads(capsys.readouterr().out)["long_laal"], abs=1e-3)
     assert scores["LongLAAL"] == pytest.approx((1000 + 3 * 2000 + 2500 - 10 * 2500 / 6) / 5, abs=1e-3)
     assert scores["LongLAAL_CA"] >= scores["LongLAAL"] + 200
+
+
+def test_simulstreams_merged_last_output_keeps_the_spaces_round_latin_words(front_ends):
+    processor = front_ends(ScriptedModel(spoken("使用 BE|RT 模型")), 2.5, {"source_lang": "zh"})
+    outputs = [processor.process_chunk(clock(2.5)), processor.end_of_stream()]
+    assert merge_incremental_outputs(outputs, processor.tokens_to_string).new_string.strip() == "使用 BERT 模型"
+
+
+def test_simulstream_reads_all_of_a_chunk_that_its_packets_made_too_long(front_ends):
+    processor = front_ends(model := ScriptedModel(spoken(numbered_words(9))), 1, {})
+    for packets in np.split(clock(3.072), 3):
+        processor.process_chunk(packets)
+    assert [end for _, end in model.windows[-3:]] == [16_384, 32_768, 49_152]
+
+
+def test_nan_attention_ends_a_command_with_one_line(front_ends, monkeypatch):
+    feed = ScriptedDecoder.feed
+    monkeypatch.setattr(ScriptedDecoder, "feed", lambda *args: (feed(*args)[0], torch.full((1, 2, 50), torch.nan)))
+    with pytest.raises(SystemExit, match=r"^simulagents: error: the model gave NaN"):
+        front_ends(ScriptedModel(spoken("a b")), 1, {})
+
+
+def test_a_clip_that_is_taken_for_chinese_does_not_change_how_the_references_are_counted(front_ends, tmp_path):
+    class Mistaken(ScriptedModel):
+        def prepare(self, options):
+            return super().prepare(options.with_defaults(source_lang=self.language))
+
+    (tmp_path / "target.txt").write_text("aaa bbb ccc\n" * 2)
+    scores = []
+    for Mistaken.language in ("de", "zh"):
+        shutil.rmtree(tmp_path / "run", ignore_errors=True)
+        (tmp_path / "converted.jsonl").unlink(missing_ok=True)
+        flags = {"target": "target.txt", "latency_metrics": "AL"}
+        front_ends(Mistaken(spoken("a b c", gap=1)), 4, {"source_lang": None}, **flags)
+        scores.append((tmp_path / "simuleval" / "scores.tsv").read_text().split()[-1])
+    assert scores[0] == scores[1]

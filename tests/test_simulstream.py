@@ -208,3 +208,10 @@ def test_stream_laal_of_chinese_with_spaced_terms_is_simulstreams(tmp_path, caps
     command = module("simulstream.metrics.score_latency", **files, scorer="stream_laal", latency_unit="char")
     theirs = re.search(r"ideal_latency=([-\d.]+)", subprocess.check_output(command, text=True))[1]
     assert json.loads(capsys.readouterr().out)["stream_laal"] == pytest.approx(1000 * float(theirs))
+
+
+def test_a_task_that_the_model_cannot_do_is_refused_with_the_first_audio(sample):
+    processor = Processor(SimpleNamespace(**CONFIG, source_lang="en"))
+    processor.set_target_language("de")  # a client names its source after its target, so this alone is no mistake
+    with pytest.raises(InputError, match=r"English only.*SeamlessM4T"):
+        processor.process_chunk(sample[:RATE])

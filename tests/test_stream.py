@@ -221,7 +221,8 @@ def test_a_model_that_never_ends_costs_the_same_in_every_chunk():
         before = model.passes
         assert len(stream.push(second)) <= 32
         assert model.passes - before <= 32
-        assert len(stream.history.tokens) <= 128
+        assert len(stream.history.tokens) <= 128 and len(stream.history.draft) <= 32
+        assert len(stream.history.audio) <= 30 * RATE
     assert 0 < len(stream.finish()) <= 8 * 400
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from test_compare import write_config
-from test_doa import make_talks
+from test_doa import MODEL, make_talks
 from test_simulstream import free_port, infer, serving, timed, write_yaml
 
 from simulagents.cli import main
@@ -132,3 +132,19 @@ def test_the_terms_of_a_dev_talk_stay_out_of_the_bundle(tmp_path):
     main(["submit", str(tmp_path / "out"), "--regime", "low", "--output", str(tmp_path / "bundle")])
     config = yaml.safe_load((tmp_path / "bundle" / "en-de" / "processor.yaml").read_text())
     assert (config["terms"], config["contexts"]) == ("der", "contexts/list.txt")
+
+
+def test_a_bundle_has_the_weights_that_made_its_log_and_every_pair_that_was_asked_for(folder, tmp_path):
+    model = shutil.copytree(MODEL, tmp_path / "model")
+    (model / "checkpoint-500").mkdir()
+    systems = {"DOA": {"model": str(model), "cutoff_frames": 5, "test_sets": "toy"}}
+    toy = {"path": str(folder / "talks"), "source_lang": "en", "target_lang": "de"}
+    main(write_config(tmp_path, None, systems, test_sets={"toy": toy, "unrun": toy | {"target_lang": "fr"}}))
+    submit = ["submit", str(tmp_path / "out"), "--regime", "low", "--output"]
+    with pytest.raises(SystemExit, match="unrun has no finished streaming run"):
+        main([*submit, str(tmp_path / "bundle")])
+    main([*submit, str(tmp_path / "bundle"), "--test-sets", "toy"])
+    assert set(os.listdir(tmp_path / "bundle" / "en-de" / "model")) == set(os.listdir(MODEL))  # noqa: PTH208
+    (model / "model.safetensors").write_bytes(b"trained further")
+    with pytest.raises(SystemExit, match="has changed since DOA ran on it"):
+        main([*submit, str(tmp_path / "later"), "--test-sets", "toy"])

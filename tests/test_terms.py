@@ -1,5 +1,7 @@
 """A talk's names and terms, from its files into the prompt."""
 
+import re
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -50,12 +52,21 @@ def test_the_first_terms_go_into_the_prompt_whole_as_text_and_within_the_budget(
     assert terms.startswith(options.terms + ", ") and options.terms in model.vocabulary.text(prompt)
 
 
-def test_terms_do_not_leak_into_silence_or_noise(tiny):
-    stream = Stream(tiny, Options(source_lang="en", terms="Kaffar, Voltaire"))
-    assert (
-        stream.push(np.append(np.zeros(80_000), np.random.default_rng(0).normal(0, 0.02, 80_000))) + stream.finish()
-        == []
-    )
+def test_terms_do_not_leak_into_the_silence_or_noise_after_speech(tiny, sample):
+    stream = Stream(tiny, Options(source_lang="es", terms="Kaffar, Voltaire"))
+    audio = np.concatenate([sample[:112_000], np.zeros(80_000), np.random.default_rng(0).normal(0, 0.02, 80_000)])
+    words = stream.push(audio) + stream.finish()
+    assert words[-1].delay_ms <= 10_000 and not re.search("Kaffar|Voltaire", " ".join(words))
+
+
+def test_a_processors_config_gives_run_its_contexts(tmp_path, sample, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_wav(tmp_path / "a.wav", sample[:8000])
+    config = f"{{model: {MODEL}, source_lang: en, contexts: list.txt}}"
+    for name, text in {"a.txt": "Hund", "list.txt": "a.txt", "processor.yaml": config}.items():
+        (tmp_path / name).write_text(text)
+    main(["run", "a.wav", "--config", "processor.yaml", "--output", "."])
+    assert log_lines(tmp_path)[0]["simulagents"]["options"]["terms"] == "Hund"
 
 
 def test_each_recording_gets_its_own_context_in_both_front_ends(tmp_path, sample):

@@ -189,9 +189,17 @@ def test_a_loss_that_is_not_finite_and_a_certain_utterance_cause_no_update(tiny,
 @pytest.mark.parametrize("policy", ["offline", "streamatt"])
 @pytest.mark.parametrize("level", [0, 0.05])
 def test_silence_and_hiss_cause_no_update_even_when_they_are_not_skipped(tiny, policy, level):
-    hiss = np.random.default_rng(0).normal(0, level, 12 * RATE)
+    hiss = np.random.default_rng(0).normal(0, level, 24 * RATE)  # past the longest utterance
     options = {"tta": "em-tok", "policy": policy, "skip_silence": False, "chunk_ms": 6000}
     assert timed(tiny, hiss, **QUICK, **options)[1].updates == 0
+
+
+@pytest.mark.parametrize(
+    "name", ["AirConditioner_6", "CopyMachine_2", "Munching_3", "ShuttingDoor_6", "VacuumCleaner_1"]
+)
+def test_noise_without_voices_causes_no_update(tiny, shared_data, name):
+    noise = np.resize(read_whole(shared_data / "noise" / f"{name}.flac"), 24 * RATE)
+    assert timed(tiny, noise, **QUICK, tta="em-tok")[1].updates == 0
 
 
 def test_the_same_seed_gives_the_same_weights_and_another_seed_others(tiny, sample):

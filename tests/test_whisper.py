@@ -4,18 +4,21 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from conftest import needs_cuda
 from rapidfuzz.distance import Levenshtein
+from test_audio import save
 from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.audio import read_whole
 from simulagents.decoding import Search, beam_search, greedy_search
 from simulagents.lanes import interleave
+from simulagents.models import decoder as decoder_module
 from simulagents.models import files
 from simulagents.models.whisper_network import convolve, thinned_frames
 
@@ -182,7 +185,8 @@ def test_frozen_frames_of_the_same_audio_change_nothing_and_of_shorter_audio_lit
     assert all_again == frames and moved.equal(fresh)
 
 
-def test_streams_in_one_batch_write_what_they_write_alone(tiny, sample):
+def test_streams_in_one_batch_write_what_they_write_alone(tiny, sample, monkeypatch):
+    monkeypatch.setattr(decoder_module, "_feed_together", spy := mock.Mock(wraps=decoder_module._feed_together))
     clips, together = [sample[: 6 * RATE], sample[8 * RATE : 12 * RATE], sample[3 * RATE : 8 * RATE]], {}
 
     def run(index):
@@ -190,6 +194,19 @@ def test_streams_in_one_batch_write_what_they_write_alone(tiny, sample):
 
     interleave([partial(lambda index: together.update({index: run(index)}), index) for index in range(3)], width=3)
     assert together == {index: run(index) for index in range(3)}
+    assert max(len(call.args[0]) for call in spy.call_args_list) == 3
+
+
+def test_one_recording_gives_nearly_the_same_words_in_every_format(tiny, shared_data, tmp_path):
+    speech = read_whole(shared_data / "talks-en" / "audio" / "6930-81414.flac")[: 15 * RATE]
+    expected = transcribe(tiny, speech, source_lang="en")
+    for name, codec, rate in [
+        ("a.wav", "pcm_s16le", 8000), ("b.wav", "pcm_s24le", 44_100), ("a.mp3", "libmp3lame", 44_100),
+        ("a.ogg", "libopus", 48_000), ("a.m4a", "aac", 48_000),
+    ]:  # fmt: skip
+        resampled = np.fft.irfft(np.fft.rfft(speech), 15 * rate).astype(np.float32) * rate / RATE
+        heard = read_whole(save(tmp_path / name, codec, rate, 2, resampled))
+        assert difference(transcribe(tiny, heard, source_lang="en"), expected) < 0.15, name
 
 
 def test_streaming_writes_nearly_what_offline_decoding_writes(tiny, sample):

@@ -1,6 +1,6 @@
 """The EM-tok paper's table: WER of each method in each domain, adapting to one clip at a time.
 
-    python tta/evaluate.py noisy/* --output runs/noisy
+    python tta/evaluate.py noisy/* --source-lang en --output runs/noisy
 
 A domain is a folder of clips: plain lists, LibriSpeech-C, an accent of L2-Arctic, or MLS. Each model, adapted or not,
 is decoded both greedily, as in the paper, and with a beam as wide as adaptation's. The same command resumes.
@@ -23,8 +23,8 @@ from simulagents.audio import SAMPLE_RATE, Samples, read_whole
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.bootstrap import Measure, interval
 from simulagents.evaluation.corpora import Corpus
-from simulagents.evaluation.logs import append_line, finished_lines
 from simulagents.evaluation.wer import error_statistics
+from simulagents.jsonl import append_line, finished_lines
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import changed_options
 from simulagents.segmented import SegmentedStream
@@ -100,7 +100,9 @@ def main() -> None:
     parser.add_argument("--output", type=Path, required=True, help="folder for each clip's results")
     Options.add_flags(parser)
     args = parser.parse_args()
-    options = Options.from_flags(args).with_defaults(model="openai/whisper-base", source_lang="en")
+    options = Options.from_flags(args).with_defaults(model="openai/whisper-base")
+    if options.source_lang is None:
+        raise InputError("give --source-lang")
     if options.tta or options.tta_mode or options.policy:
         raise InputError("this table is episodic and offline; choose its rows with --methods")
     options = options.replace(policy="offline", tta="em-tok-b").with_defaults(skip_silence=False).with_policy_defaults()

@@ -1,8 +1,8 @@
 """The agents: a `Stream` behind SimulEval's interface."""
 
+import functools
 import logging
 from argparse import ArgumentParser, Namespace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,12 +14,14 @@ import simulagents
 from simulagents.agents import loader, scorers
 from simulagents.agents.log import protect_log
 from simulagents.agents.states import StreamStates
-from simulagents.errors import at_key, exit_on_input_error
+from simulagents.errors import InputError, at_key, exit_on_input_error
 from simulagents.evaluation.logs import own_fields
+from simulagents.evaluation.testsets import representative
 from simulagents.flags import add_context_flags, fail_in_one_line
 from simulagents.languages import UNSPACED
-from simulagents.options import Options
-from simulagents.runner import check_resumable, new_stream
+from simulagents.options import OPTION_NAMES, Options, overridden
+from simulagents.resuming import resume
+from simulagents.runner import new_stream, with_own_terms
 from simulagents.text import running_text
 
 if TYPE_CHECKING:
@@ -27,23 +29,30 @@ if TYPE_CHECKING:
 
 
 class StreamingAgent(SpeechToTextAgent):
-    """Runs whichever policy the options name. A subclass sets `defaults` to stand for one of them."""
+    """Runs whichever policy the options name. A subclass's `defaults` add to those of its parents, and flags win."""
 
     defaults: ClassVar[dict[str, Any]] = {}
 
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
-            # SimulEval's segment is our chunk, unless both are given.
-            chunk_ms = getattr(args, "chunk_ms", None) or getattr(args, "source_segment_size", None) or Options.chunk_ms
-            self.options = Options.from_flags(Namespace(**vars(args) | {"chunk_ms": chunk_ms}))
-            self.options = self.options.with_defaults(**self.defaults)
-            if (dtype := "fp16" if getattr(args, "fp16", False) else getattr(args, "dtype", None)) is not None:
-                self.options = self.options.with_defaults(precision=dtype)
+            self.options = self._options_from(args)
         # SimulEval logs at INFO, which would list every request to the Hub.
         logging.getLogger("httpx2").setLevel(logging.WARNING)
         if hasattr(args, "set_defaults"):
             self._set_evaluator_defaults(args)
         super().__init__(args)
+
+    @classmethod
+    def _options_from(cls, args: Namespace) -> Options:
+        flags = {name: getattr(args, name, None) for name in OPTION_NAMES}
+        # SimulEval's own flags stand in for ours.
+        flags["chunk_ms"] = flags["chunk_ms"] or getattr(args, "source_segment_size", None)
+        flags["precision"] = flags["precision"] or ("fp16" if vars(args).get("fp16") else vars(args).get("dtype"))
+        given = {
+            name: value for name, value in flags.items() if value is not None and (name, value) != ("device", "auto")
+        }
+        layers = [*(vars(parent).get("defaults", {}) for parent in reversed(cls.__mro__)), given]
+        return Options(**functools.reduce(overridden, layers))
 
     @staticmethod
     def add_args(parser: ArgumentParser) -> None:
@@ -52,7 +61,8 @@ class StreamingAgent(SpeechToTextAgent):
         scorers.add_flags(parser)
         add_context_flags(parser)
         # SimulEval parses twice, for the agent and then for its evaluator. In between, the agent sets defaults.
-        parser.set_defaults(chunk_ms=None, source_segment_size=None, set_defaults=parser.set_defaults)
+        parser.set_defaults(source_segment_size=None, set_defaults=parser.set_defaults)
+        parser.set_defaults(**dict.fromkeys(set(OPTION_NAMES) - {"device"}))  # None tells that a flag was not given
         if "--source" in parser._option_string_actions:
             parser.set_defaults(dataloader=loader.NAME)
         else:  # as with --system-dir, where it would pass for --source-lang
@@ -65,9 +75,10 @@ class StreamingAgent(SpeechToTextAgent):
         if (language := self.options.target_lang or self.options.source_lang) in UNSPACED:
             args.set_defaults(eval_latency_unit="char")
         elif getattr(args, "eval_latency_unit", "word") == "char":
-            raise SystemExit(f"simulagents: error: --eval-latency-unit char would drop the spaces of {language}")
+            problem = f"would drop the spaces of {language}" if language else "needs --target-lang"
+            raise SystemExit(f"simulagents: error: --eval-latency-unit char {problem}")
 
-    @cached_property
+    @functools.cached_property
     def model(self) -> "SpeechModel":
         return simulagents.load_model(options=self.options)
 
@@ -75,14 +86,17 @@ class StreamingAgent(SpeechToTextAgent):
         """SimulEval calls this after checking the flags and before emptying an old log: the time to fail."""
         with exit_on_input_error():
             evaluates = not getattr(self.args, "standalone", True)
+            if evaluates and not hasattr(self.args, "output"):  # it would run without our loader, and risk the log
+                raise InputError("with --system-dir, an agent can't see the flags of the evaluation; use --agent-class")
             recordings = loader.read_test_set(self.args) if evaluates and self.args.dataloader == loader.NAME else []
-            self.options = self.options.replace(device=str(device))
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
-            self.model.prepare(self.options.with_defaults(terms=next((r.terms for r in recordings if r.terms), None)))
+            if device != "auto":
+                self.options = self.options.replace(device=str(device))
+            self.model.prepare(with_own_terms(self.options, representative(recordings) if recordings else None))
             if evaluates and self.args.output:
-                done = protect_log(Path(self.args.output) / "instances.log", self.args.continue_unfinished)
+                protect_log(log := Path(self.args.output) / "instances.log", self.args.continue_unfinished)
                 if recordings:  # another loader's log has no settings to compare
-                    check_resumable(done, recordings, self.model, self.options)
+                    resume(log, recordings, self.model, self.options)
 
     def build_states(self) -> StreamStates:
         return StreamStates(lambda recording: new_stream(self.model, self.options, recording))

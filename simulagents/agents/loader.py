@@ -16,6 +16,7 @@ from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.testsets import Recording, read_recordings, read_segmentation, read_source_list
 from simulagents.terms import with_terms
+from simulagents.text import is_mostly_unspaced
 
 NAME = "simulagents"
 
@@ -78,20 +79,23 @@ class RecordingInstance(SpeechToTextInstance):
 
     def send_source(self, segment_size: float = 10) -> Segment:
         with exit_on_input_error():
+            len(self.samples)  # decodes the whole file, before SimulEval starts its clock
             # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
             segment = super().send_source(max(segment_size - 1e-6, 1))
         segment.config = {"recording": self.dataloader.recordings[self.index]}
         return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
-        if prediction.config.get("by_character"):
-            self.latency_unit = self.args.eval_latency_unit = "char"  # a detected language is known only now
+        if "by_character" in prediction.config:  # a detected language is known only now
+            self.latency_unit = "char" if prediction.config["by_character"] else "word"
         super().receive_prediction(prediction)
         if "fields" in prediction.config:
             self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
 
     def summarize(self) -> dict[str, Any]:
-        return super().summarize() | self._fields
+        return (
+            super().summarize() | {"source_digest": self.dataloader.recordings[self.index].fingerprint} | self._fields
+        )
 
 
 def read_test_set(args: Namespace) -> list[Recording]:
@@ -123,6 +127,8 @@ class RecordingLoader(SpeechToTextDataloader):
         with exit_on_input_error():
             recordings = read_test_set(args)
         args.end_index = min(args.end_index, len(recordings))  # the last shard of a job array may reach past the end
+        if is_mostly_unspaced("".join(recording.reference for recording in recordings)):
+            args.eval_latency_unit = "char"  # SimulEval's own metrics count references in it, whatever is detected
         return cls(recordings)
 
     def preprocess_source(self, source: Path) -> LazySamples:

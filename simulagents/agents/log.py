@@ -9,18 +9,18 @@ from typing import IO, Any
 from simuleval.evaluator import evaluator
 
 from simulagents.errors import exit_on_input_error
-from simulagents.evaluation.logs import LoggedTalk, resumed_talks
 from simulagents.files import unused_name
+from simulagents.jsonl import finished_lines
 
 logger = logging.getLogger("simulagents")
 
 
-def protect_log(log: Path, continuing: bool) -> list[LoggedTalk]:
-    """To be called before SimulEval builds its evaluator. Returns the recordings that it will go on from."""
+def protect_log(log: Path, continuing: bool) -> None:
+    """To be called before SimulEval builds its evaluator."""
     vars(evaluator)["open"] = _open  # in that module alone
     if not continuing and log.exists() and log.stat().st_size:
         logger.warning("the earlier log is now %s", log.rename(unused_name(log)))
-    return resumed_talks(log)
+    finished_lines(log)
 
 
 def _open(path: Path, mode: str = "r") -> Any:

@@ -15,10 +15,9 @@ from simuleval.evaluator.scorers.quality_scorer import (
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation import comet
 from simulagents.evaluation.logs import LoggedTalk
-from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, bleu_tokenizer_for, has_mweralign
+from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, bleu_tokenizer_for, has_mweralign, scored_language
 from simulagents.evaluation.testsets import read_segmentation
 from simulagents.flags import add_comet_flags, add_segmentation_flags
-from simulagents.languages import language_code
 
 logger = logging.getLogger("simulagents")
 
@@ -78,9 +77,11 @@ class _ShortBleu(SacreBLEUScorer):
         self._language = args.target_lang or getattr(args, "source_lang", None)
 
     def __call__(self, instances: dict[int, Any]) -> float:
-        language = self._language or next((talk.target_lang for talk in _talks(instances)), None)
-        given = self.tokenizer != "13a" or not language
-        return SacreBLEUScorer(self.tokenizer if given else bleu_tokenizer_for(language_code(str(language))))(instances)
+        if self.tokenizer != "13a":
+            return super().__call__(instances)
+        talks = _talks(instances)
+        language = scored_language(self._language, talks, [talk.reference for talk in talks])
+        return SacreBLEUScorer(bleu_tokenizer_for(language))(instances)
 
 
 @register_latency_scorer("ATD")

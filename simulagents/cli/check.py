@@ -14,7 +14,7 @@ from simulagents.audio_check import check_audio
 from simulagents.cli.demo import SAMPLE
 from simulagents.errors import InputError
 from simulagents.files import unused_name
-from simulagents.options import Options
+from simulagents.options import EXACT, Options
 from simulagents.text import running_text
 
 if TYPE_CHECKING:
@@ -46,8 +46,7 @@ def execute(args: Namespace) -> None:
     options = _with_a_task(model, options)
     usual = model.resolve(options)
     precision = options.precision or ("fp32" if usual.device == "cpu" else usual.precision)
-    unset = dict.fromkeys(["padding_stride", "freeze_ms", "skip_silence"])
-    exact = model.prepare(options.replace(exact=True, precision=precision, **unset))
+    exact = model.prepare(options.replace(exact=True, precision=precision, **dict.fromkeys(EXACT)))
     print(f"{model.name}: {exact.source_lang} to {exact.target_lang}, {exact.policy}, {precision} on {exact.device}")
     test = SelfTest(model, audio, exact)
     print(f"Prompt:   {test.prompt()!r}\nOffline:  {model.vocabulary.text(test.ours.tokens).strip()}")

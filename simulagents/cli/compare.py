@@ -42,6 +42,7 @@ def execute(args: Namespace) -> None:
                 comet.require_transcripts(test_sets[name].segmentation.values())
 
     from simulagents.report import write_report
+    from simulagents.sweeps import workers
     from simulagents.sweeps.folders import claim
     from simulagents.sweeps.results import collect, write_index
     from simulagents.sweeps.sweep import Sweep
@@ -53,10 +54,10 @@ def execute(args: Namespace) -> None:
         print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")
         return
     claim(args.output)
-    if runs and (args.gpus or args.slurm):
-        from simulagents.sweeps import workers
-
-        workers.on_gpus(sweep, runs, args.gpus) if args.gpus else workers.on_slurm(sweep, runs, args.slurm)
+    if runs and args.gpus:
+        workers.on_gpus(sweep, runs, args.gpus)
+    elif runs and args.slurm:
+        workers.on_slurm(sweep, runs, args.slurm)
     elif not args.report_only:
         sweep.work(runs)
 

@@ -1,12 +1,12 @@
 """Write a log in the format of SimulEval or of simulstream."""
 
-import json
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import read_log, simuleval_lines, simulstream_lines
-from simulagents.files import write_atomically
+from simulagents.evaluation.conversion import simuleval_lines, simulstream_lines
+from simulagents.evaluation.logs import read_log
+from simulagents.jsonl import write_lines
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -21,4 +21,4 @@ def execute(args: Namespace) -> None:
     if args.output.exists():
         raise InputError(f"{args.output} exists; give another --output")
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(args.output, "".join(json.dumps(line) + "\n" for line in lines))
+    write_lines(args.output, lines)

@@ -11,19 +11,23 @@ from tqdm import tqdm
 import simulagents
 from simulagents.cli.score import table
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import LoggedTalk, append_line, resumed_talks
+from simulagents.evaluation.logs import LoggedTalk
 from simulagents.evaluation.testsets import (
     Recording,
     Segmentation,
     read_recordings,
     read_segmentation,
     read_source_list,
+    representative,
 )
 from simulagents.flags import add_context_flags, add_segmentation_flags
+from simulagents.jsonl import append_line
 from simulagents.live import STANDARD_INPUT, stop_on_ctrl_c
 from simulagents.options import Options
-from simulagents.runner import check_resumable, new_stream, run_recording
-from simulagents.settings import processor_options, read_settings
+from simulagents.processor_config import processor_options
+from simulagents.resuming import resume
+from simulagents.runner import new_stream, run_recording, with_own_terms
+from simulagents.settings import read_settings
 from simulagents.terms import with_terms
 from simulagents.text import Word
 from simulagents.writers import WRITERS
@@ -44,13 +48,15 @@ def add_flags(parser: ArgumentParser) -> None:
     Options.add_flags(parser)
 
 
-def _options(args: Namespace) -> Options:
+def _options(args: Namespace) -> tuple[Options, Path | None]:
+    """And the list of contexts."""
     options = Options.from_flags(args)
     if args.config is None:
-        return options
+        return options, args.contexts
     if options != Options(device=options.device):
         raise InputError("--config holds the options; beside it, give only --device")
-    return processor_options(read_settings(args.config)).replace(device=options.device)
+    configured = processor_options(config := read_settings(args.config)).replace(device=options.device)
+    return configured, args.contexts or (Path(listed) if (listed := config.get("contexts")) else None)
 
 
 def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Recording]:
@@ -62,24 +68,23 @@ def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Reco
         recordings = read_recordings(args.files or read_source_list(args.source), args.target, segmentation)
     if args.format in ("srt", "vtt") and len(recordings) > 1:
         raise InputError(f"{args.format} holds one recording, and there are {len(recordings)}")
-    return with_terms(recordings, args.context, args.contexts)
+    return recordings
 
 
 def execute(args: Namespace) -> None:
-    options = _options(args)
+    options, contexts = _options(args)
     segmentation = read_segmentation(args.segments, args.references)
-    recordings = _recordings(args, segmentation)
+    recordings = with_terms(_recordings(args, segmentation), args.context, contexts)
     log = args.output / "instances.log" if args.output else None
-    talks = resumed_talks(log) if log and args.resume else []
-    if [talk.index for talk in talks] != list(range(len(talks))):
-        raise InputError(f"can't resume: {log} does not start with the first recording")
     if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
         raise InputError(f"{log} exists; give --resume, --overwrite or another --output")
     if log:
         log.parent.mkdir(parents=True, exist_ok=True)
 
-    model = simulagents.load_model(options=options)
-    check_resumable(talks, recordings, model, options)
+    model = simulagents.load_model(options=with_own_terms(options, representative(recordings)))
+    talks = resume(log, recordings, model, options) if log and args.resume else []
+    if [talk.index for talk in talks] != list(range(len(talks))):
+        raise InputError(f"can't resume: {log} does not start with the first recording")
     if log and args.overwrite:
         log.unlink(missing_ok=True)
     shown = args.format or ("text" if args.files or log is None else None)

@@ -5,9 +5,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from simulagents.errors import InputError
 from simulagents.evaluation import comet
 from simulagents.evaluation.logs import read_log
-from simulagents.evaluation.testsets import read_segmentation
+from simulagents.evaluation.testsets import MissingTalksError, read_segmentation
 from simulagents.flags import add_comet_flags, add_segmentation_flags
 
 
@@ -21,6 +22,7 @@ def add_flags(parser: ArgumentParser) -> None:
         choices=("13a", "intl", "zh", "char", "ja-mecab", "ko-mecab", "none"),
         help="default: 13a, zh for Chinese, ja-mecab for Japanese, char for other unspaced languages",
     )
+    parser.add_argument("--partial", action="store_true", help="score a log that lacks some of the talks")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
@@ -29,7 +31,10 @@ def execute(args: Namespace) -> None:
 
     talks = read_log(args.log)
     segmentation = read_segmentation(args.segments, args.references, args.transcripts)
-    scores = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer)
+    try:
+        scores = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer, complete=not args.partial)
+    except MissingTalksError as error:
+        raise InputError(f"{error}; --partial scores the others") from None
     if args.comet:
         comet.add_to([scores], args.comet)
     summary = scores.summary()

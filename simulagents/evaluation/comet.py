@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import append_line, finished_lines
 from simulagents.evaluation.testsets import Segment
 from simulagents.files import fingerprint
+from simulagents.jsonl import append_line, finished_lines
 
 if TYPE_CHECKING:
     from simulagents.evaluation.scoring import Scores

@@ -22,9 +22,9 @@ from simulagents.evaluation.testsets import (
     read_segmentation,
     read_segments,
     read_source_list,
-    read_text,
     talks_of,
 )
+from simulagents.files import read_text
 
 _WHOLE_FILE = [(0.0, TO_THE_END)]
 

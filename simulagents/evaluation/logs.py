@@ -3,12 +3,10 @@
 import json
 import logging
 import math
-import os
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +14,8 @@ from typing import Any, Self
 from simulagents.errors import InputError
 from simulagents.evaluation.simulstream_log import is_simulstream_line, recordings_of
 from simulagents.files import read_text
+from simulagents.jsonl import is_whole
+from simulagents.text import units_of
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,7 @@ class LoggedTalk:
     memory_mb: float | None = None
     index: int | None = None
     elapsed: list[float] | None = None
+    source_digest: str | None = None
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
@@ -52,6 +53,7 @@ class LoggedTalk:
             memory_mb=line.get("memory_mb"),
             index=line.get("index"),
             elapsed=line.get("elapsed"),
+            source_digest=line.get("source_digest"),
         )
 
     @property
@@ -66,9 +68,23 @@ class LoggedTalk:
         spent = {delay: elapsed - delay for delay, elapsed in zip(self.delays, self.elapsed, strict=False)}
         return [(delay, max(spent[delay] - spent.get(before, 0), 0)) for before, delay in pairwise([-1.0, *spent])]
 
+    def is_timed(self, by_character: bool) -> bool:
+        """Whether it has one delay for each such unit."""
+        return len(units_of(self.prediction, by_character)) == len(self.delays)
+
+    def retimed(self, by_character: bool) -> Self:
+        """If it is timed in the other unit: a character comes with its word, and a word with its last character."""
+        if self.is_timed(by_character) or not self.is_timed(not by_character):
+            return self
+        lengths = list(map(len, self.prediction.split()))
+        if by_character:
+            delays = [delay for delay, length in zip(self.delays, lengths, strict=True) for _ in range(length)]
+        else:
+            delays = [self.delays[end - 1] for end in accumulate(lengths)]
+        return replace(self, delays=delays, elapsed=None)
+
     def units(self, by_character: bool) -> list[str]:
-        units = list("".join(self.prediction.split())) if by_character else self.prediction.split()
-        if len(units) != len(self.delays):
+        if len(units := units_of(self.prediction, by_character)) != len(self.delays):
             raise InputError(
                 f"{self.source} has {len(units)} {'characters' if by_character else 'words'} but "
                 f"{len(self.delays)} delays in the log; is the target language right?"
@@ -103,7 +119,7 @@ def read_log(path: Path) -> list[LoggedTalk]:
     """In SimulEval's format or in simulstream's. A folder stands for its instances.log."""
     path, lines = path / "instances.log" if path.is_dir() else path, {}
     texts = read_text(path).split("\n")
-    if len(texts) > 1 and texts[-1].startswith("{") and not _is_whole(texts[-1]):
+    if len(texts) > 1 and texts[-1].startswith("{") and not is_whole(texts[-1]):
         logger.warning("the last line of %s is cut off, as by a kill or a full disk, and is left out", path)
         texts.pop()
     for number, text in enumerate(texts, 1):
@@ -128,73 +144,3 @@ def _naming(place: str, kind: str) -> Iterator[None]:
         raise InputError(f"{place} has no {error} field") from None
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"{place} is not {kind}: {error}") from None
-
-
-def simuleval_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
-    for index, talk in enumerate(talks):
-        arrivals, costs = zip(*talk.costs or [(0.0, 0.0)], strict=True)
-        spent = [0.0, *accumulate(costs)]
-        yield {
-            "index": index,
-            "prediction": talk.prediction,
-            "delays": talk.delays,
-            "elapsed": [delay + spent[bisect_right(arrivals, delay + 1)] for delay in talk.delays],
-            "prediction_length": len(talk.delays),
-            "reference": talk.reference,
-            "source": [talk.source],
-            "source_length": talk.source_length,
-            "compute_ms": talk.compute_ms,
-            "chunk_times": talk.chunk_times,
-            "simulagents": talk.settings,
-        }
-
-
-def simulstream_lines(talks: Sequence[LoggedTalk]) -> Iterator[dict[str, Any]]:
-    """Its tokens are our words, so its scorers need `detokenizer_type: simuleval`."""
-    for index, talk in enumerate(talks):
-        yield {"id": index, "metadata": {"wav_name": talk.source}}
-        words, costs = defaultdict(list), defaultdict[float, float](float)
-        for word, delay in zip(talk.units(len(talk.prediction.split()) != len(talk.delays)), talk.delays, strict=True):
-            words[delay].append(word)
-        for arrival, compute in talk.costs:
-            costs[arrival] += compute
-        for time in sorted({*words, *costs, talk.source_length or 0}):
-            times = {"total_audio_processed": time / 1000, "computation_time": costs[time] / 1000}
-            yield {"id": index, **times, "generated_tokens": words[time], "deleted_tokens": []}
-
-
-def append_line(path: Path, line: dict[str, Any]) -> None:
-    """On the disk when this returns."""
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(line) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def finished_lines(path: Path) -> list[str]:
-    """Readies a file of JSON lines for more. A last line that a kill or a full disk cut short is taken off it."""
-    if not path.exists():
-        return []
-    *whole, rest = path.read_bytes().split(b"\n")
-    if rest:
-        with path.open("r+b") as file:
-            if _is_whole(rest):
-                file.seek(0, os.SEEK_END)
-                file.write(b"\n")
-                whole.append(rest)
-            else:
-                file.truncate(path.stat().st_size - len(rest))
-    return [line.decode() for line in whole if line.strip()]
-
-
-def resumed_talks(log: Path) -> list[LoggedTalk]:
-    """Readies the log for more."""
-    return read_log(log) if finished_lines(log) else []
-
-
-def _is_whole(line: str | bytes) -> bool:
-    try:
-        json.loads(line)
-    except (ValueError, RecursionError):
-        return False
-    return True

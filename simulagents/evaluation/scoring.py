@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.metadata import version
@@ -50,6 +50,16 @@ def bleu_tokenizer_for(language: str) -> str:
     return {"zh": "zh", "yue": "zh", "ja": "ja-mecab"}.get(language, "char" if language in UNSPACED else "13a")
 
 
+def scored_language(given: str | None, talks: Sequence[LoggedTalk], references: Iterable[str]) -> str:
+    """Unless it is given, the one that the whole log is in, or else that of the references."""
+    logged = {talk.target_lang for talk in talks} - {None}
+    if language := given or (logged.pop() if len(logged) == 1 else None):
+        return language_code(language)
+    import py3langid
+
+    return language_code(py3langid.classify(" ".join(references)[:20_000].lower())[0])
+
+
 class Scores:
     """Without a segmentation, each recording is one segment with the reference that its log line holds."""
 
@@ -63,7 +73,7 @@ class Scores:
     ) -> None:
         if not talks:
             raise InputError("the log is empty")
-        self.talks = talks
+        self.talks, self._missing = talks, list[str]()
         if segmentation is None:
             self.segments = [[Segment(0, TO_THE_END, talk.reference)] for talk in talks]
         else:
@@ -71,6 +81,7 @@ class Scores:
             # In the segmentation's order, so that the segments of any two logs pair up.
             by_name = dict(zip(names, talks, strict=True))
             self.talks = talks = [by_name[name] for name in segmentation if name in by_name]
+            self._missing = [name for name in segmentation if name not in by_name]
             self.segments = [segments for name, segments in segmentation.items() if name in by_name]
         self.segments = [
             [
@@ -82,22 +93,16 @@ class Scores:
         self._references = [[segment.reference for segment in segments] for segments in self.segments]
         if not any(map(any, self._references)):
             raise InputError("there is no reference text; give --segments and --references")
-        self.language = language_code(target_lang or self._logged_language() or self._reference_language())
+        self.language = scored_language(target_lang, talks, map(" ".join, self._references))
         self.by_character = self.language in UNSPACED
+        # A recording may have been taken for a language of the other kind. If all were, the language here is wrong.
+        if any(talk.delays and talk.is_timed(self.by_character) for talk in talks):
+            self.talks = talks = [talk.retimed(self.by_character) for talk in talks]
         self.words = [talk.units(self.by_character) for talk in talks]
         self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))
         self._chrf = CHRF()
         self._measures: dict[str, Measure] = {}
         self._comet_model: str | None = None
-
-    def _logged_language(self) -> str | None:
-        languages = {talk.target_lang for talk in self.talks} - {None}
-        return languages.pop() if len(languages) == 1 else None
-
-    def _reference_language(self) -> str:
-        import py3langid
-
-        return py3langid.classify(" ".join(map(" ".join, self._references))[:20_000].lower())[0]
 
     def quality(self, key: str) -> float:
         return self.measure(key).value
@@ -176,6 +181,8 @@ class Scores:
     def warnings(self) -> list[str]:
         """What makes the latency look better than it is, or is missing from it."""
         found = []
+        if self._missing:
+            found.append(f"the scores leave out {len(self._missing)} of the talks, first {self._missing[0]}")
         spoken = [instance for instance in self.instances if instance.reference]
         if empty := sum(not instance.prediction for instance in spoken):
             found.append(f"{empty} of {len(spoken)} segments got no words, and latency leaves them out")

@@ -1,10 +1,9 @@
 """simulstream's log, which has a line for each chunk, as SimulEval's, which has one for each recording."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from simulagents.text import byte_level_bytes, is_mostly_unspaced
+from simulagents.text import byte_level_bytes, is_mostly_unspaced, spaced_units
 
 
 def is_simulstream_line(line: Any) -> bool:
@@ -25,34 +24,18 @@ def recordings_of(lines: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
 
 def _recording(name: str, chunks: list[dict[str, Any]]) -> dict[str, Any]:
     times = [(round(1000 * chunk["total_audio_processed"], 4), 1000 * chunk["computation_time"]) for chunk in chunks]
-    everything = "".join(token for chunk in chunks for token in chunk["generated_tokens"])
-    # Ġ is a space in byte-level tokens, but a letter in Maltese, whose bytes would not be UTF-8.
-    byte_level = everything.count("Ġ") > byte_level_bytes(everything).decode(errors="replace").count("\ufffd")
-    by_character = is_mostly_unspaced(
-        byte_level_bytes(everything).decode(errors="ignore") if byte_level else everything
-    )
-    whole_words = not (by_character or "▁" in everything)
-
-    def spelt(token: str) -> bytes:
-        return byte_level_bytes(token) if byte_level else (" " * whole_words + token.replace("▁", " ")).encode()
-
+    spelt, by_character = _spelling("".join(token for chunk in chunks for token in chunk["generated_tokens"]))
     tokens: list[bytes] = []
     changed: list[float] = []  # when each token came, or the rest of its word was last taken back
     for chunk, (now, _) in zip(chunks, times, strict=True):
         if deleted := len(chunk["deleted_tokens"]):
             within_word = not (by_character or tokens[-deleted].startswith(b" "))
             del tokens[-deleted:], changed[-deleted:]
-            changed[-1:] = [now] if within_word and changed else changed[-1:]
+            if within_word and changed:
+                changed[-1] = now
         tokens += map(spelt, chunk["generated_tokens"])
         changed += [now] * len(chunk["generated_tokens"])
-
-    text = b"".join(tokens).decode(errors="surrogateescape")
-    at_byte = [time for token, time in zip(tokens, changed, strict=True) for _ in token]
-    units, delays, position = [], [], 0
-    for space, unit in re.findall(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text):
-        position += len((space + unit).encode(errors="surrogateescape"))
-        units.append(unit.encode(errors="replace").decode())
-        delays.append(at_byte[position - 1])
+    units, delays = _timed_units(tokens, changed, by_character)
     return {
         "source": name,
         "prediction": ("" if by_character else " ").join(units),
@@ -61,3 +44,25 @@ def _recording(name: str, chunks: list[dict[str, Any]]) -> dict[str, Any]:
         "chunk_times": times if any(compute for _, compute in times) else None,
         "compute_ms": sum(compute for _, compute in times),
     }
+
+
+def _spelling(all_tokens: str) -> tuple[Callable[[str], bytes], bool]:
+    """The log does not name its tokenizer. Returns what a token stands for, and whether the text is unspaced."""
+    as_bytes = byte_level_bytes(all_tokens)
+    # Ġ is a space in byte-level tokens, but a letter in Maltese, whose bytes would not be UTF-8.
+    if all_tokens.count("Ġ") > as_bytes.decode(errors="replace").count("\ufffd"):
+        return byte_level_bytes, is_mostly_unspaced(as_bytes.decode(errors="ignore"))
+    by_character = is_mostly_unspaced(all_tokens)
+    space = "" if by_character or "▁" in all_tokens else " "  # the last kind of token is a whole word
+    return lambda token: (space + token.replace("▁", " ")).encode(), by_character
+
+
+def _timed_units(tokens: list[bytes], times: list[float], by_character: bool) -> tuple[list[str], list[float]]:
+    """Each comes with its last byte."""
+    at_byte = [time for token, time in zip(tokens, times, strict=True) for _ in token]
+    units, delays, position = [], [], 0
+    for unit in spaced_units(b"".join(tokens).decode(errors="surrogateescape"), by_character):
+        position += len(unit[0].encode(errors="surrogateescape"))
+        units.append(unit[2].encode(errors="replace").decode())
+        delays.append(at_byte[position - 1])
+    return units, delays

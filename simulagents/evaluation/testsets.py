@@ -21,6 +21,10 @@ _SEGMENTS_MEGABYTES = 16  # about 150,000 segments
 TO_THE_END = 1e12  # the duration of a segment that is a whole clip, whose header may be off by some samples
 
 
+class MissingTalksError(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Segment:
     offset_ms: float
@@ -41,8 +45,14 @@ class Recording:
     terms: str | None = None  # from its context
 
     @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.path)
+    def fingerprint(self) -> str | None:
+        """A pipe has none."""
+        return fingerprint(self.path) if self.path.is_file() else None
+
+
+def representative(recordings: Sequence[Recording]) -> Recording:
+    """One to check a task on. Terms change some defaults, and some models refuse them."""
+    return next((recording for recording in recordings if recording.terms), recordings[0])
 
 
 def read_aligned_lines(path: Path, count: int, counted: str) -> list[str]:
@@ -172,7 +182,7 @@ def match_talks(sources: Sequence[str], talks: Iterable[str], origin: str, compl
             raise InputError(f"{origin} has talk {best[0]} twice: {matched[best[0]]} and {source}")
         matched[best[0]] = source
     if complete and (missing := [talk for talk in parsed if talk not in matched]):
-        raise InputError(f"{origin} lacks {len(missing)} of the segmentation's talks, first {missing[0]}")
+        raise MissingTalksError(f"{origin} lacks {len(missing)} of the segmentation's talks, first {missing[0]}")
     return list(matched)
 
 

@@ -1,6 +1,7 @@
 """Word errors, after Whisper's text normaliser."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,6 +11,10 @@ from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
 from simulagents.languages import UNSPACED
+from simulagents.text import units_of
+
+# The normaliser drops what is in brackets. In a whole talk, "p < 0.05" would take all up to the next "[Applause]".
+_UNCLOSED_BRACKET = re.compile(r"[<\[](?![^>\]]{0,300}[>\]])|\((?![^)]{0,300}\))")
 
 
 @functools.cache
@@ -21,9 +26,9 @@ def error_statistics(prediction: str, references: Sequence[str], language: str) 
     """100 times the errors, and the reference's words, for each segment. The talk is aligned as a whole."""
 
     def units(text: str) -> list[str]:
-        words = _normaliser(language == "en")(text).split()
-        return list("".join(words)) if language in UNSPACED else words
+        return units_of(_normaliser(language == "en")(text), by_character=language in UNSPACED)
 
+    prediction, *references = (_UNCLOSED_BRACKET.sub(" ", text) for text in (prediction, *references))
     reference = units(" ".join(references))
     # The normaliser can join words across a border, as in a number. That moves a border by a word, not the totals.
     ends = np.cumsum([len(units(line)) for line in references]).clip(max=len(reference))

@@ -82,7 +82,9 @@ def _tapped_attention(
     if not (streams := _streams.get()):
         return _tap_and_attend(active_tap(), module, query, (key, value, attention_mask), settings), None
     rows = zip(streams, query.split(1), key.split(1), value.split(1), strict=True)
-    outputs = [_tap_and_attend(tap, module, own, attended(module, *new), settings) for (tap, attended), own, *new in rows]
+    outputs = [
+        _tap_and_attend(tap, module, own, attended(module, *new), settings) for (tap, attended), own, *new in rows
+    ]
     return torch.cat(outputs), None
 
 

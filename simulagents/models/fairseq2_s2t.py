@@ -17,12 +17,12 @@ from fairseq2.nn import BatchLayout, IncrementalStateBag
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.errors import InputError, unknown_name
 from simulagents.languages import language_name
-from simulagents.models.tap import active_tap
 from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network, TappedDecoder, Window
 from simulagents.models.hardware import DTYPES
 from simulagents.models.protocols import Decoder
+from simulagents.models.tap import active_tap
 from simulagents.models.tokens import sentence_piece
 from simulagents.options import Options
 from simulagents.text import Vocabulary

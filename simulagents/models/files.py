@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
 from simulagents.errors import InputError, is_out_of_memory, one_line
-from simulagents.files import fingerprint
+from simulagents.files import FOLDER_REVISION, fingerprint
 
 
 class CheckpointFiles:
@@ -19,12 +18,15 @@ class CheckpointFiles:
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
         self.name, self._path, self._asked_revision = name, path, revision
+        self.is_local = Path(path).is_dir()
         self._tokenizer_lock = threading.Lock()
         self.read_files()
 
     def read_files(self) -> None:
-        self.revision = None if Path(self._path).is_dir() else self.file("config.json").parent.name
-        self._asked_revision = self.revision  # a branch could move between two files
+        if self.is_local:
+            self.revision: str | None = FOLDER_REVISION + fingerprint(Path(self._path))
+        else:  # a branch could move between two files
+            self.revision = self._asked_revision = self.file("config.json").parent.name
         self.config = self.read(self.network_class.config_class)
         # Several of transformers' quantizers fetch code from the Hub and run it.
         if any(getattr(part, "quantization_config", None) for part in (self.config, self.config.get_text_config())):
@@ -52,10 +54,10 @@ class CheckpointFiles:
     def read_tokenizer(self) -> Any:
         return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
 
-    @cached_property
+    @property
     def identity(self) -> str:
         """Differs whenever the weights do."""
-        return fingerprint(Path(self._path)) if self.revision is None else f"{self._path}@{self.revision}"
+        return str(self.revision) if self.is_local else f"{self._path}@{self.revision}"
 
     def token(self, text: str) -> int:
         if text not in self.ids:

@@ -27,7 +27,7 @@ class Voxtral(SpeechLlm):
 
     def read_tokenizer(self) -> Any:
         # By its Hub name, transformers finds tekken.json only with a network, even when it has been fetched.
-        folder = self.file("tekken.json" if self.revision else "config.json").parent
+        folder = self.file("config.json" if self.is_local else "tekken.json").parent
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, mistral_format=False)
 
     def check_task(self, source: str | None, target: str | None) -> None:

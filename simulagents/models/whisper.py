@@ -93,7 +93,7 @@ class Whisper(Checkpoint):
             defaults["history_length"] = 14
         if options.text_history is None and options.history_length is None:  # a user's own history is kept to
             defaults["history_slack_ms"] = 14_000
-        return defaults | {"padding_stride": 1, "freeze_ms": 0} if options.exact else defaults
+        return defaults
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options.with_defaults(source_lang=None if self._multilingual else "en"))

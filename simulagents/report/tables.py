@@ -5,6 +5,8 @@ import io
 import math
 from collections.abc import Sequence
 
+from tabulate import tabulate
+
 from simulagents.evaluation.scoring import LATENCY, QUALITY
 from simulagents.sweeps.results import Result
 
@@ -74,10 +76,9 @@ def _rows(results: Sequence[Result], significant: str) -> list[list[str]]:
 
 
 def text(test_set: str, results: Sequence[Result]) -> str:
-    rows = _rows(results, significant="")
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(f"{cell:{'<' if n < 2 else '>'}{widths[n]}}" for n, cell in enumerate(row)) for row in rows)
-    return "\n".join([test_set, *lines, ""])
+    header, *rows = _rows(results, significant="")
+    alignment = ["left", "left", *["right"] * (len(header) - 2)]
+    return f"{test_set}\n{tabulate(rows, header, 'plain', disable_numparse=True, colalign=alignment)}\n"
 
 
 def latex(test_set: str, results: Sequence[Result]) -> str:

@@ -15,12 +15,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import simulagents
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import read_log, simulstream_lines
+from simulagents.evaluation.conversion import simulstream_lines
+from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import bleu_tokenizer_for
+from simulagents.files import FOLDER_REVISION, fingerprint
+from simulagents.jsonl import write_lines
 from simulagents.submission.choice import Entry
 from simulagents.submission.validation import scoring_config, validate
 
 PORT = 8080
+_LEFT_BY_TRAINING = (".*", "checkpoint-*", "runs", "wandb", "optimizer*", "scheduler*", "rng_state*")
 
 
 def write_bundle(
@@ -68,7 +72,7 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     talks = read_log(entry.run_folder)
     for file in (entry.run_folder / "instances.log", *entry.test_set_folder.iterdir()):
         shutil.copy(file, folder)
-    (folder / "simulstream.jsonl").write_text("".join(json.dumps(line) + "\n" for line in simulstream_lines(talks)))
+    write_lines(folder / "simulstream.jsonl", simulstream_lines(talks))
     (folder / "scores.json").write_text(json.dumps(entry.summary, indent=2))
 
     settings = talks[0].settings or {}
@@ -78,12 +82,15 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
         options |= {"contexts": "contexts/list.txt"} | ({"terms": entry.terms} if entry.terms else {})
     if options["model"].startswith("fairseq2:"):
         raise InputError(f"{entry.name} is a fairseq2 model, for which no image can be made")
-    if revision := settings["model_revision"]:
+    revision, local = settings["model_revision"], Path(options["model"])
+    if not revision.startswith(FOLDER_REVISION):
         options["model"] = f"{options['model'].partition('@')[0]}@{revision}"
-    elif not Path(options["model"]).is_dir():
-        raise InputError(f"the model folder of {entry.name} is gone: {options['model']}")
+    elif not local.is_dir():
+        raise InputError(f"the model folder of {entry.name} is gone: {local}")
+    elif revision != FOLDER_REVISION + fingerprint(local):
+        raise InputError(f"{local} has changed since {entry.name} ran on it; run the comparison again")
     else:
-        shutil.copytree(options["model"], folder / "model")
+        shutil.copytree(local, folder / "model", ignore=shutil.ignore_patterns(*_LEFT_BY_TRAINING))
         options["model"] = f"./{entry.pair}/model"
     scoring = scoring_config(options["target_lang"])
     config = {"type": "simulagents.simulstream.Processor", "speech_chunk_size": options.pop("chunk_ms") / 1000}

@@ -43,6 +43,8 @@ def choose(comparison: Path, regime: str, test_sets: Sequence[str] | None) -> li
 
 
 def _best(runs: list[dict[str, Any]], regime: str, test_set: str) -> dict[str, Any]:
+    if not runs:
+        raise InputError(f"{test_set} has no finished streaming run; finish one, or name the others with --test-sets")
     if not (inside := [run for run in runs if in_regime(run["scores"]["long_yaal"], regime)]):
         latencies = sorted(round(run["scores"]["long_yaal"]) for run in runs if run["scores"]["long_yaal"] is not None)
         raise InputError(

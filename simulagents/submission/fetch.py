@@ -5,7 +5,8 @@ from pathlib import Path
 
 from simulagents.audio import NO_SAMPLES
 from simulagents.models import read_model
-from simulagents.settings import processor_options, read_settings
+from simulagents.processor_config import processor_options
+from simulagents.settings import read_settings
 
 if __name__ == "__main__":
     options = processor_options(read_settings(Path(sys.argv[1]))).replace(device="cpu", precision="bf16")

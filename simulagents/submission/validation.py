@@ -15,7 +15,8 @@ from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
 from simulagents.evaluation.testsets import read_segmentation, write_segmentation
 from simulagents.languages import UNSPACED
-from simulagents.settings import processor_options, read_settings
+from simulagents.processor_config import processor_options
+from simulagents.settings import read_settings
 from simulagents.submission import REGIMES, in_regime
 
 

@@ -1,6 +1,5 @@
 """Reads a comparison's YAML. It opens no test set and no model."""
 
-import dataclasses
 import itertools
 import os
 import re
@@ -13,13 +12,12 @@ import simulagents
 from simulagents.errors import InputError, at_key, unknown_name
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.languages import language_code
-from simulagents.options import Options
-from simulagents.policies import POLICIES, align_att
+from simulagents.options import OPTION_NAMES, Options
+from simulagents.policies import POLICIES
 from simulagents.settings import read_settings
 from simulagents.terms import with_terms
 
 MOST_RUNS = 10_000
-_OPTION_NAMES = [option.name for option in dataclasses.fields(Options)]
 _LANGUAGES = ("source_lang", "target_lang")
 _BUNDLED_SAMPLE = "sample:"
 
@@ -36,25 +34,39 @@ class TestSetSpec:
 
 
 @dataclass(frozen=True)
-class Run:
+class Row:
+    """What gets a row in the report."""
+
     test_set: str
     system: str
-    label: str  # the values that tell it from the system's other runs
-    options: Options | None  # None for a log of another system
-    log: Path | None = None
-    latency_target_ms: int | None = None  # then it stands for the runs that search the cutoff
+    label: str  # the values that tell it from the system's other rows
 
     def __str__(self) -> str:
         return f"{self.system}{f' ({self.label})' if self.label else ''} on {self.test_set}"
 
 
 @dataclass(frozen=True)
+class Run(Row):
+    options: Options
+    latency_target_ms: int | None = None  # then it stands for the runs that search the cutoff
+
+
+@dataclass(frozen=True)
+class OutsideLog(Row):
+    path: Path
+
+
+@dataclass(frozen=True)
 class Config:
     test_sets: dict[str, TestSetSpec]
-    runs: list[Run]
+    rows: list[Run | OutsideLog]
     baseline: str  # the system that the others are tested against
     comet: str | None
     slurm: dict[str, Any]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [row for row in self.rows if isinstance(row, Run)]
 
 
 def read_config(path: Path) -> Config:
@@ -68,8 +80,8 @@ def read_config(path: Path) -> Config:
             with at_key(f"test_sets.{name}"):
                 test_sets[name] = _test_set(entry, path.parent)
         with at_key("options"):
-            common = _mapping(top.get("options"), _OPTION_NAMES)
-        runs: list[Run] = []
+            common = _mapping(top.get("options"), OPTION_NAMES)
+        runs: list[Run | OutsideLog] = []
         for name, entry in _entries(top, "systems"):
             with at_key(f"systems.{name}"):
                 runs += itertools.islice(_runs(name, entry, common, test_sets, path.parent), MOST_RUNS + 1)
@@ -138,21 +150,28 @@ def _test_set(entry: Any, beside: Path) -> TestSetSpec:
     return TestSetSpec(Corpus(folder, source, target, segments), _count("limit", entry.get("limit")), contexts)
 
 
+def _uses_cutoff(policy: Any) -> bool:
+    """The default policy does, and one that is unknown is refused later."""
+    return not isinstance(policy, str) or policy not in POLICIES or POLICIES[policy].uses_cutoff
+
+
 def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
     policies = grid.get("policy", [None])
     if key in ("wait_k", "word_ms"):
         return "wait-k" in policies
     if key.startswith("cutoff_") or key == "sentence_wait_ms":
-        return any(policy not in ("local-agreement", "wait-k", "offline") for policy in policies)
+        return any(map(_uses_cutoff, policies))
     return any(grid.get("tta", [])) or not key.startswith("tta_")
 
 
-def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path) -> Iterator[Run]:
-    entry = _mapping(entry, [*_OPTION_NAMES, "test_sets", "latency_target_ms", "logs"])
+def _runs(
+    system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path
+) -> Iterator[Run | OutsideLog]:
+    entry = _mapping(entry, [*OPTION_NAMES, "test_sets", "latency_target_ms", "logs"])
     if "logs" in entry:
         for name, paths in _mapping(_mapping(entry, ["logs"], ["logs"])["logs"], sets).items():
             for path in _list(paths):
-                yield Run(name, system, _text(path) if len(_list(paths)) > 1 else "", None, _path(path, beside))
+                yield OutsideLog(name, system, _text(path) if len(_list(paths)) > 1 else "", _path(path, beside))
         return
     names = list(_mapping(dict.fromkeys(map(_text, _list(entry.pop("test_sets", list(sets))))), sets))
     if "cutoff_ms" in entry or "cutoff_frames" in entry or "latency_target_ms" in entry:
@@ -175,7 +194,8 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
             chosen["model"] = _model_name(chosen["model"], beside)
         corpus = sets[name].corpus
         options = Options(**chosen, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
-        has_cutoff = options.policy is None or POLICIES[options.policy].allows is align_att
-        if target and not (has_cutoff and options.cutoff_ms is None and options.cutoff_frames is None):
+        if target and not (
+            _uses_cutoff(options.policy) and options.cutoff_ms is None and options.cutoff_frames is None
+        ):
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
         yield Run(name, system, label, options, latency_target_ms=target)

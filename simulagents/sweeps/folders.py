@@ -55,7 +55,6 @@ class RunFolder:
 
     @classmethod
     def of(cls, run: Run, resolved: Options, output: Path, test_set: TestSet, model_identity: str) -> "RunFolder":
-        assert run.options is not None
         # Only what was given, so that a version with more options finds the same folder.
         given = run.options.replace(model=None).given
         spans = run.options.policy == "offline"
@@ -93,7 +92,8 @@ class RunFolder:
     def start(self, settings: dict[str, Any], resuming: bool) -> None:
         """Record the resolved settings, or check them against those of the recordings that are done."""
         if resuming:
-            for name, value in self._changes(settings["options"]).items():
+            if changes := self._changes(settings["options"]):
+                name, value = changes.popitem()
                 raise InputError(
                     f"it was begun with {name}={value}, and would go on with {settings['options'][name]}; "
                     f"run it where it was begun, or delete {self.path}"

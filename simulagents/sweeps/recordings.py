@@ -10,9 +10,8 @@ import psutil
 import torch
 from tqdm import tqdm
 
-from simulagents.evaluation.logs import append_line, finished_lines, resumed_talks
-from simulagents.evaluation.testsets import Recording
-from simulagents.files import write_atomically
+from simulagents.evaluation.testsets import Recording, representative
+from simulagents.jsonl import append_line, finished_lines, write_lines
 from simulagents.lanes import in_lane, interleave
 from simulagents.models.protocols import SpeechModel
 from simulagents.runner import new_stream, run_recording
@@ -21,14 +20,13 @@ from simulagents.sweeps.folders import RunFolder
 
 def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model: SpeechModel, width: int) -> None:
     """`width` of them at a time."""
-    done = {talk.index for talk in resumed_talks(folder.log)}
+    done = {json.loads(line)["index"] for line in finished_lines(folder.log)}
+    folder.start(new_stream(model, folder.run.options, representative(recordings)).settings, resuming=bool(done))
     lacking = [(index, recording) for index, recording in enumerate(recordings) if index not in done]
     seconds = sum(recording.seconds or 0 for _, recording in lacking)
 
     def stream_one(index: int, recording: Recording) -> None:
-        assert folder.run.options is not None
         stream = new_stream(model, folder.run.options, recording)
-        folder.start(stream.settings, resuming=bool(done))
         memory = _Memory()
 
         def watch(words: list, seconds: float) -> None:
@@ -41,7 +39,6 @@ def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model:
             line |= dict.fromkeys(["chunk_times", "compute_ms", "memory_mb"])
             del line["elapsed"]
         append_line(folder.log, {"index": index, **line})
-        done.add(index)
 
     with tqdm(total=round(seconds), desc=str(folder.run), unit="s", disable=None) as progress:
         interleave((functools.partial(stream_one, *one) for one in lacking), width)
@@ -52,12 +49,12 @@ def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model:
 
 def _put_in_order(log: Path) -> None:
     """The recordings of a batch end in any order."""
-    written = finished_lines(log)
-    lines = sorted(map(json.loads, written), key=lambda line: line["index"])
+    written = list(map(json.loads, finished_lines(log)))
+    lines = sorted(written, key=lambda line: line["index"])
     if not all("elapsed" in line for line in lines):  # OmniSTEval takes it in all lines or in none
         lines = [{key: value for key, value in line.items() if key != "elapsed"} for line in lines]
-    if (ordered := list(map(json.dumps, lines))) != written:
-        write_atomically(log, "".join(f"{line}\n" for line in ordered))
+    if lines != written:
+        write_lines(log, lines)
 
 
 class _Memory:

@@ -13,7 +13,8 @@ from simulagents.evaluation.diagnosis import diagnose, stalls
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import write_segmentation
 from simulagents.files import write_atomically
-from simulagents.sweeps.config import Run
+from simulagents.options import Options
+from simulagents.sweeps.config import OutsideLog, Run
 from simulagents.sweeps.folders import RUN_FORMAT, keep_earlier_report, slug
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Result:
-    run: Run
+    run: Run | OutsideLog
     scores: Scores
     transcribes: bool
     folder: Path | None  # None for a log of another system
@@ -32,8 +33,12 @@ class Result:
     meets_target: bool = False
 
     @property
+    def options(self) -> Options | None:
+        return self.run.options if isinstance(self.run, Run) else None
+
+    @property
     def offline(self) -> bool:
-        return self.run.options is not None and self.run.options.policy == "offline"
+        return self.options is not None and self.options.policy == "offline"
 
     @property
     def latency(self) -> float:
@@ -61,20 +66,18 @@ class Result:
         return {f"version {made['version']} in {made['options']['precision']}" for made in settings}
 
 
-def _results_of(sweep: "Sweep", run: Run) -> tuple[list[Result], list[tuple[str, str]]]:
+def _results_of(sweep: "Sweep", run: Run | OutsideLog) -> tuple[list[Result], list[tuple[str, str]]]:
     corpus = sweep.config.test_sets[run.test_set].corpus
     transcribes = corpus.source_lang == corpus.target_lang
+    if isinstance(run, OutsideLog):
+        return [Result(run, sweep.outside_scores(run), transcribes, None)], []
     results, failures = [], []
-    if run.options is None:
-        results.append(Result(run, sweep.scores(run, run.log), transcribes, None))
-    for folder in sweep.folders(run) if run.options else []:
+    for folder in sweep.folders(run):
         if folder.finished:
-            results.append(Result(folder.run, sweep.scores(folder.run, folder.log), transcribes, folder.path))
+            results.append(Result(folder.run, sweep.scores(folder), transcribes, folder.path))
         else:
             reason = folder.error.read_text(encoding="utf-8") if folder.error.exists() else "not finished"
             failures.append((str(folder.run), reason.split("\n")[0]))
-    for result in results:
-        result.flags = [*diagnose(result.scores, waits=result.offline), *result.scores.summary()["warnings"]]
     if run.latency_target_ms and results:
         if under := [trial for trial in results if trial.latency < run.latency_target_ms]:
             max(under, key=lambda trial: trial.latency).meets_target = True
@@ -86,9 +89,12 @@ def _results_of(sweep: "Sweep", run: Run) -> tuple[list[Result], list[tuple[str,
 def collect(sweep: "Sweep") -> tuple[list[Result], list[tuple[str, str]]]:
     """The results, and what has none with the reason."""
     results, failures = [], []
-    for run in sweep.config.runs:
+    for run in sweep.config.rows:
         try:
             found, failed = _results_of(sweep, run)
+            for result in found:
+                result.summary = result.scores.summary()
+                result.flags = [*diagnose(result.scores, waits=result.offline), *result.summary["warnings"]]
         except Exception as error:
             found, failed = [], [(str(run), f"scoring failed: {explain(error)}")]
         results += found
@@ -101,9 +107,9 @@ def collect(sweep: "Sweep") -> tuple[list[Result], list[tuple[str, str]]]:
         except InputError as error:
             failures.append(("COMET", one_line(error)))
     for result in results:
-        result.summary = result.scores.summary()
-        alike = [r.made_with for r in results if r.run.system == result.run.system and r.run.options]
-        if result.run.options and not result.run.options.precision and len(set().union(*alike)) > 1:
+        result.summary = result.scores.summary()  # now with COMET
+        alike = [r.made_with for r in results if r.run.system == result.run.system and r.options]
+        if result.options and not result.options.precision and len(set().union(*alike)) > 1:
             result.flags.append(f"made with {' and '.join(sorted(result.made_with))}, unlike other runs of this system")
         rivals = [r for r in results if (r.run.test_set, r.run.system) == (result.run.test_set, sweep.config.baseline)]
         if rivals and result.run.system != sweep.config.baseline:
@@ -128,7 +134,7 @@ def write_index(sweep: "Sweep", results: list[Result]) -> None:
             "label": result.run.label,
             "folder": result.folder and result.folder.relative_to(sweep.output).as_posix(),
             "offline": result.offline,
-            "terms": result.run.options and result.run.options.terms,
+            "terms": result.options and result.options.terms,
             "quality": result.qualities[0],
             "stalls": stalls(result.scores),
             "scores": result.summary,
@@ -136,17 +142,19 @@ def write_index(sweep: "Sweep", results: list[Result]) -> None:
         for result in results
     ]
     keep_earlier_report(sweep.output, {(run["test_set"], run["folder"] or run["system"]) for run in runs})
-    test_sets = {}
-    for name, scores in {result.run.test_set: result.scores for result in results}.items():
-        corpus, folder = sweep.config.test_sets[name].corpus, Path("test_sets") / slug(name)
-        test_sets[name] = {
-            "source_lang": corpus.source_lang,
-            "target_lang": corpus.target_lang,
-            "folder": folder.as_posix(),
-            "contexts": sweep.config.test_sets[name].contexts is not None,
+    test_sets: dict[str, dict[str, Any]] = {
+        name: {
+            "source_lang": spec.corpus.source_lang,
+            "target_lang": spec.corpus.target_lang,
+            "folder": f"test_sets/{slug(name)}",
+            "contexts": spec.contexts is not None,
         }
+        for name, spec in sweep.config.test_sets.items()  # those without results too, so that `submit` misses them
+    }
+    for name, scores in {result.run.test_set: result.scores for result in results}.items():
         talks = zip(scores.talks, scores.segments, strict=True)
-        write_segmentation({PureWindowsPath(talk.source).name: parts for talk, parts in talks}, sweep.output / folder)
+        by_name = {PureWindowsPath(talk.source).name: parts for talk, parts in talks}
+        write_segmentation(by_name, sweep.output / test_sets[name]["folder"])
     write_atomically(
         sweep.output / "results.json",
         json.dumps({"format": RUN_FORMAT, "test_sets": test_sets, "runs": runs}, indent=1),

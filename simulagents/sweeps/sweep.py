@@ -14,28 +14,27 @@ from filelock import FileLock
 
 from simulagents.errors import InputError, at_key, explain
 from simulagents.evaluation.corpora import TestSet
-from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.logs import LoggedTalk, read_log
 from simulagents.evaluation.scoring import Scores
+from simulagents.evaluation.testsets import representative
 from simulagents.lanes import interleave
 from simulagents.models import read_model
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.options import Options, default_model
+from simulagents.runner import with_own_terms
 from simulagents.segmented import for_segments
-from simulagents.sweeps.config import Config, Run
+from simulagents.sweeps.config import Config, OutsideLog, Run
 from simulagents.sweeps.folders import RunFolder
 from simulagents.sweeps.recordings import stream_recordings
 from simulagents.sweeps.target import search_cutoff
 
 
 def model_name(run: Run) -> str:
-    assert run.options is not None
     return run.options.model or default_model(run.options.policy)
 
 
 def _weights(run: Run) -> tuple[str, ...]:
-    assert run.options is not None
-    options = run.options
-    return model_name(run), options.device, options.precision or ("fp32" if options.exact else "")
+    return model_name(run), run.options.device, run.options.precision or ("fp32" if run.options.exact else "")
 
 
 class Sweep:
@@ -45,41 +44,43 @@ class Sweep:
         self.config, self.test_sets, self.output = config, test_sets, output.absolute()
         self.batch = batch
         self._identities: dict[str, str] = {}
-        self._resolved: dict[Options, Options] = {}
-        models: dict[str, Checkpoint] = {}
-        for run in config.runs:
-            with at_key(f"systems.{run.system}, on {run.test_set}"):
-                if run.options is None:
-                    self.scores(run, run.log)
+        self._resolved: dict[tuple[str, Options], Options] = {}
+        read = functools.cache(read_model)
+        for row in config.rows:
+            with at_key(f"systems.{row.system}, on {row.test_set}"):
+                if isinstance(row, OutsideLog):
+                    self.outside_scores(row)
                     continue
-                if (name := model_name(run)) not in models:
-                    models[name] = read_model(name)
-                    self._identities[name] = models[name].identity
-                # The device may exist only where the run is carried out.
-                options = for_segments(run.options).replace(device="cpu")
-                self._resolved[run.options] = models[name].resolve(options.with_policy_defaults())
+                model = read(model_name(row))
+                self._identities[model.name] = model.identity
+                options = with_own_terms(for_segments(row.options), representative(test_sets[row.test_set].recordings))
+                options = options.replace(device="cpu")  # the device may exist only where the run is carried out
+                self._resolved[row.test_set, row.options] = model.resolve(options.with_policy_defaults())
 
     def folder(self, run: Run) -> RunFolder:
-        assert run.options is not None
-        options, test_set = run.options, self.test_sets[run.test_set]
         if run.latency_target_ms:
-            resolved = self._resolved[options.replace(cutoff_ms=None)].replace(
-                cutoff_frames=None, cutoff_ms=options.cutoff_ms
-            )
+            resolved = self._resolved[run.test_set, run.options.replace(cutoff_ms=None)]
+            resolved = resolved.replace(cutoff_frames=None, cutoff_ms=run.options.cutoff_ms)
         else:
-            resolved = self._resolved[options]
-        return RunFolder.of(run, resolved, self.output, test_set, self._identities[model_name(run)])
+            resolved = self._resolved[run.test_set, run.options]
+        return RunFolder.of(run, resolved, self.output, self.test_sets[run.test_set], self._identities[model_name(run)])
 
-    def scores(self, run: Run, log: Path | None) -> Scores:
-        assert log is not None
-        test_set, talks = self.test_sets[run.test_set], read_log(log)
-        if run.options is not None:  # the folder's digest vouches for the audio, even if it has moved since
-            pairs = zip(sorted(talks, key=lambda talk: talk.index or 0), test_set.recordings, strict=True)
-            talks = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
-        elif self.config.test_sets[run.test_set].limit:
-            wanted = {recording.path.stem for recording in test_set.recordings}
+    def scores(self, folder: RunFolder) -> Scores:
+        """The folder's digest vouches for the audio, even if it has moved since."""
+        talks = sorted(read_log(folder.log), key=lambda talk: talk.index or 0)
+        pairs = zip(talks, self.test_sets[folder.run.test_set].recordings, strict=True)
+        moved = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
+        return self._scores(moved, folder.run.test_set)
+
+    def outside_scores(self, log: OutsideLog) -> Scores:
+        talks = read_log(log.path)
+        if self.config.test_sets[log.test_set].limit:
+            wanted = {recording.path.stem for recording in self.test_sets[log.test_set].recordings}
             talks = [talk for talk in talks if PureWindowsPath(talk.source).stem in wanted]
-        return Scores(talks, test_set.segmentation, self.config.test_sets[run.test_set].corpus.target_lang)
+        return self._scores(talks, log.test_set)
+
+    def _scores(self, talks: Sequence[LoggedTalk], test_set: str) -> Scores:
+        return Scores(talks, self.test_sets[test_set].segmentation, self.config.test_sets[test_set].corpus.target_lang)
 
     def folders(self, run: Run, carry_out: Callable[[RunFolder], None] = lambda _: None) -> list[RunFolder]:
         """One, or for a latency target those of the search so far. `carry_out` gets each that is not finished."""
@@ -92,10 +93,9 @@ class Sweep:
             return folder.finished
 
         def latency_of(cutoff: int) -> float | None:
-            assert run.options is not None
             label = ", ".join(filter(None, [run.label, f"cutoff_ms={cutoff}"]))
             trial = dataclasses.replace(run, label=label, options=run.options.replace(cutoff_ms=cutoff))
-            return self.scores(trial, found[-1].log).latency("long_yaal") if finish(trial) else None
+            return self.scores(found[-1]).latency("long_yaal") if finish(trial) else None
 
         if run.latency_target_ms:
             search_cutoff(run.latency_target_ms, latency_of)
@@ -105,14 +105,15 @@ class Sweep:
 
     def unfinished(self) -> list[Run]:
         """Those of one model together."""
-        runs = [run for run in self.config.runs if run.options and not self.folders(run)[-1].finished]
+        runs = [run for run in self.config.runs if not self.folders(run)[-1].finished]
         return sorted(runs, key=_weights)
 
     def work(self, runs: Sequence[Run]) -> None:
         """A run that fails leaves its reason in its folder, and the next one starts."""
         for (name, *_), sharing in itertools.groupby(runs, key=_weights):
-            gc.collect()  # the weights of the runs before, since two copies might not fit
             self._work_on(list(sharing), functools.cache(functools.partial(read_model, name)))
+            gc.collect()  # the next model, or COMET, might not fit beside these weights
+            torch.cuda.empty_cache()
 
     @torch.inference_mode()  # here, since lanes would switch it off for each other
     def _work_on(self, runs: Sequence[Run], model: Callable[[], Checkpoint]) -> None:
@@ -123,7 +124,6 @@ class Sweep:
                 print(f"{run} failed: {explain(error)}", file=sys.stderr)
 
         def carry_out(folder: RunFolder, width: int) -> None:
-            assert folder.run.options is not None
             folder.path.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.path / ".lock"):  # a worker of an earlier call may still be at it
                 folder.error.unlink(missing_ok=True)
@@ -136,10 +136,9 @@ class Sweep:
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
         # An adapted model has weights of its own, and two searches for a latency could meet in one folder.
-        adapted = [run for run in runs if run.options and run.options.tta]
-        searches = [run for run in runs if run.latency_target_ms and run not in adapted]
-        plain = {self.folder(run).path: run for run in runs if run not in adapted and run not in searches}
-        width = min(len(plain), self.batch) or 1
-        interleave((functools.partial(do, run, self.batch // width) for run in plain.values()), width)
-        for run in searches + adapted:
-            do(run, 1 if run in adapted else self.batch)
+        alone = [run for run in runs if run.options.tta or run.latency_target_ms]
+        together = {self.folder(run).path: run for run in runs if not (run.options.tta or run.latency_target_ms)}
+        width = min(len(together), self.batch) or 1
+        interleave((functools.partial(do, run, self.batch // width) for run in together.values()), width)
+        for run in alone:
+            do(run, 1 if run.options.tta else self.batch)

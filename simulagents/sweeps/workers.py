@@ -1,9 +1,11 @@
 """Shares the runs among several processes, on this machine's GPUs or on a Slurm cluster, through submitit."""
 
+import os
 import sys
 from collections.abc import Sequence
 
 import submitit
+import torch
 
 from simulagents.errors import InputError, one_line
 from simulagents.sweeps.config import Run
@@ -14,9 +16,17 @@ _NO_TIME_LIMIT_MIN = 10**7
 
 
 def on_gpus(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[int]) -> None:
+    # A worker without its GPU would go on for days on the CPU.
+    if absent := [gpu for gpu in gpus if gpu not in range(torch.cuda.device_count())]:
+        raise InputError(f"--gpus names GPU {absent[0]}, but torch sees {torch.cuda.device_count()}, counted from 0")
+    # submitit replaces this variable, and must not reach a GPU that it hides.
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
+    if not all(map(str.isdigit, visible)):
+        raise InputError("--gpus needs CUDA_VISIBLE_DEVICES to be unset, or to hold numbers")
     executor, jobs = submitit.LocalExecutor(sweep.output / "workers"), []
     for gpu, share in zip(gpus, _shares(runs, len(gpus)), strict=False):
-        executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN, gpus_per_node=1, visible_gpus=[gpu])
+        device = int(visible[gpu]) if visible else gpu
+        executor.update_parameters(timeout_min=_NO_TIME_LIMIT_MIN, gpus_per_node=1, visible_gpus=[device])
         jobs.append(executor.submit(sweep.work, share))
     _wait(sweep, jobs)
 

@@ -3,9 +3,11 @@
 import copy
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from simulagents.audio import SAMPLE_RATE, Samples
@@ -18,7 +20,7 @@ from simulagents.models.whisper_network import Encoded, WhisperDecoder, convolve
 from simulagents.options import Options
 from simulagents.tta.losses import METHODS
 from simulagents.tta.tree import score_candidates
-from simulagents.tta.utterances import split_long
+from simulagents.tta.utterances import Utterances, split_long
 
 _TOKENS_PER_SECOND, _FEWEST_TOKENS = 8, 16  # the authors' budget for a candidate
 _SCOPES = {"norms": "model.", "encoder-norms": "model.encoder.", "decoder-norms": "model.decoder."}
@@ -55,6 +57,7 @@ class Adapter:
         self.model = model.with_network(self._network, options)
         self.parameters = [value for value in self._network.parameters() if value.requires_grad]
         self.updates = 0
+        self._utterances = Utterances()
         self._original = self._snapshot()
         self._optimiser: torch.optim.Optimizer | None = None
 
@@ -64,6 +67,19 @@ class Adapter:
     def _move_towards(self, values: list[torch.Tensor], share: float = 1) -> None:
         for parameter, value in zip(self.parameters, values, strict=True):
             parameter.data.copy_(value if share == 1 else parameter.data.lerp(value, share))
+
+    def hear(self, audio: Samples, voiced: NDArray[np.bool_], options: Options) -> bool:
+        """Learn from each utterance that running audio completes. Returns whether the weights may have moved."""
+        utterances = self._utterances.hear(audio, voiced)
+        for utterance in utterances if options.source_lang else []:
+            self.learn(utterance, options)
+        return bool(utterances and self.updates)
+
+    def adapted_to(self, utterance: Samples, options: Options) -> AbstractContextManager[None]:
+        if options.tta_mode == "episodic":
+            return self.episode(utterance, options)
+        self.learn(utterance, options)
+        return nullcontext()
 
     @contextmanager
     def episode(self, audio: Samples, options: Options) -> Iterator[None]:

@@ -1,0 +1,64 @@
+"""Going on with a log, but only where the rest would be made as its start was."""
+
+import functools
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simulagents.errors import InputError
+from simulagents.evaluation.logs import LoggedTalk, read_log
+from simulagents.evaluation.testsets import Recording
+from simulagents.files import FOLDER_REVISION
+from simulagents.jsonl import finished_lines, write_lines
+from simulagents.options import Options, changed_options
+from simulagents.runner import new_stream
+
+if TYPE_CHECKING:
+    from simulagents.models.protocols import SpeechModel
+
+logger = logging.getLogger(__name__)
+
+
+def resume(log: Path, recordings: Sequence[Recording], model: "SpeechModel", options: Options) -> list[LoggedTalk]:
+    """Readies the log for more, and returns its talks. They get today's references, in case one was corrected."""
+    if not (lines := finished_lines(log)):
+        return []
+    talks, corrected = read_log(log), [json.loads(line) for line in lines]
+    settings_for = functools.cache(lambda options, recording: new_stream(model, options, recording).settings)
+    for talk, line in zip(talks, corrected, strict=True):
+        listed = _listed(talk, recordings)
+        logged = talk.settings or {"options": {}}
+        detected = options.with_defaults(source_lang=logged["options"].get("source_lang"))  # defaults depend on it
+        like_it = Recording(Path(), None, spans=listed.spans and (), terms=listed.terms)
+        _check_settings(logged, settings_for(detected, like_it))
+        line["reference"] = listed.reference or talk.reference
+    if changed := sum(talk.reference != line["reference"] for talk, line in zip(talks, corrected, strict=True)):
+        logger.warning("%s now has the new references of %d finished recordings", log, changed)
+        write_lines(log, corrected)
+    return read_log(log) if changed else talks
+
+
+def _listed(talk: LoggedTalk, recordings: Sequence[Recording]) -> Recording:
+    listed = talk.index in range(len(recordings)) and recordings[talk.index or 0]
+    if not listed or listed.path.name != Path(talk.source).name:
+        raise InputError(f"can't resume: the log has {talk.source} where this list has another recording")
+    if talk.source_digest not in (None, listed.fingerprint):
+        raise InputError(f"can't resume: {listed.path} is not the audio that {talk.source} was when it was logged")
+    return listed
+
+
+def _check_settings(logged: dict[str, Any], settings: dict[str, Any]) -> None:
+    before, now, revision = logged["options"], settings["options"], logged.get("model_revision")
+    same_weights = revision == settings["model_revision"]
+    # A folder may have moved, and a Hub name may have been pinned.
+    if changed := [
+        name for name in changed_options(before, now) if not (name == "model" and revision and same_weights)
+    ]:
+        name = changed[0]
+        raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {now[name]}")
+    if not same_weights:
+        on_the_hub = revision and not revision.startswith(FOLDER_REVISION)
+        advice = f"give --model {now['model']}@{revision}" if on_the_hub else "give another --output"
+        raise InputError(f"can't resume: {now['model']} has changed since the log was begun; {advice}")
