@@ -14,7 +14,7 @@ test_sets:
 options:
   model: openai/whisper-base
   policy: offline
-  precision: fp32  # which adaptation has on a GPU, so that all rows compare
+  exact: true  # fp32 and all of the padding
 
 systems:
   Unadapted: {}

@@ -1,4 +1,4 @@
-# Every policy on the bundled 20 s of Spanish. It needs no data, and shows what a comparison looks like.
+# Four policies on the bundled 20 s of Spanish. It needs no data, and shows what a comparison looks like.
 # Five synthetic sentences are too few to rank anything, as the report's intervals show.
 test_sets:
   Spanish to English: {path: "sample:", source_lang: es, target_lang: en}

@@ -82,7 +82,9 @@ def first_and_last(output: Path, memory: np.ndarray, seconds: float, rounds: int
         text = " ".join(word for word, delay in timed if start < delay - LAG_MS <= start + 1000 * seconds)
         ((errors, words),) = error_statistics(text, [reference], talk.target_lang or "en")
         figures.append((f"{costs[chunks].mean():.1f} ms", f"{memory[during, 1].max():.0f} MB", f"{errors / words:.2f}"))
-    return [", ".join(pair) for pair in zip(*figures, strict=True)]
+    # They tell a drift from a machine whose speed varies.
+    every_round = " ".join(f"{part.mean():.1f}" for part in np.array_split(costs, rounds))
+    return [*(", ".join(pair) for pair in zip(*figures, strict=True)), every_round]
 
 
 def main() -> None:
@@ -98,7 +100,11 @@ def main() -> None:
         seconds, reference = write_round(args.test_set, one := Path(scratch) / "round.wav")
         rounds = int(np.ceil(args.hours * 3600 / seconds))
         print(f"{rounds} rounds of {seconds:.0f} s")
-        columns = "Peak memory: one talk, all" if args.as_set else "Time per chunk: first, last | Memory | WER"
+        columns = (
+            "Peak memory: one talk, all"
+            if args.as_set
+            else "Time per chunk: first, last | Memory | WER | Each round, ms"
+        )
         print(f"| Front end | {columns} |", flush=True)
         for name in args.front_ends:
             command, output = [*FRONT_ENDS[name], *extra], Path(scratch) / name

@@ -94,18 +94,19 @@ def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -
 
     # A model closes cut-off speech alike at each chunk. Tried after every token, that mark saves the last pass.
     closing = draft[-1:] if getattr(decoder, "guesses_are_free", False) else ()
-    draft = draft[: search.budget - 1]
-    logits, rows, hypothesis = _prefill(decoder, search, draft)
+    guess = draft[: search.budget - 1]
+    logits, rows, hypothesis = _prefill(decoder, search, guess)
     while True:
         for index, row in enumerate(rows):
-            hypothesis = search.extend(hypothesis, token := best(logits[index]), row)
-            if hypothesis.ending or index == len(draft) or token != draft[index]:
-                decoder.rewind(len(draft) - index)
+            token = best(logits[index])
+            hypothesis = search.extend(hypothesis, token, row)
+            if hypothesis.ending or index == len(guess) or token != guess[index]:
+                decoder.rewind(len(guess) - index)
                 break
         if hypothesis.ending:
             return hypothesis
-        draft = closing[: search.budget - 1 - len(hypothesis.tokens)]
-        (logits,), (rows,) = _feed(decoder, [[token, *draft]], 1 + len(draft))
+        guess = closing[: search.budget - 1 - len(hypothesis.tokens)]
+        (logits,), (rows,) = _feed(decoder, [[hypothesis.tokens[-1], *guess]], 1 + len(guess))
 
 
 def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:

@@ -123,8 +123,9 @@ class Options:
         """Fill the fields that are still None."""
         if self.cutoff_frames is not None or self.cutoff_ms is not None:
             defaults = {name: value for name, value in defaults.items() if name not in _CUTOFFS}
-        unset = {name: value for name, value in defaults.items() if getattr(self, name) is None}
-        return self.replace(**{name: EXACT.get(name, unset[name]) for name in unset} if self.exact else unset)
+        if self.exact:
+            defaults = {name: EXACT.get(name, value) for name, value in defaults.items()}
+        return self.replace(**{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
     def with_policy_defaults(self) -> Self:
         """Fill what does not depend on the model."""
@@ -143,7 +144,8 @@ class Options:
     def approximations(self) -> list[str]:
         """The approximations that are on, once defaults are filled."""
         off = {"precision": "fp32", "instruction_first": False, **EXACT}
-        return [name for name in off if getattr(self, name) not in (None, off[name])]
+        on = [name for name in off if getattr(self, name) not in (None, off[name])]
+        return [name for name in on if self.tta or not name.startswith("tta_")]
 
     @classmethod
     def add_flags(cls, parser: ArgumentParser) -> None:

@@ -1,6 +1,5 @@
 """Going on with a log, but only where the rest would be made as its start was."""
 
-import functools
 import json
 import logging
 from collections.abc import Sequence
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import LoggedTalk, read_log
 from simulagents.evaluation.testsets import Recording
-from simulagents.files import FOLDER_REVISION
 from simulagents.jsonl import finished_lines, write_lines
 from simulagents.options import Options, changed_options
 from simulagents.runner import new_stream
@@ -26,14 +24,13 @@ def resume(log: Path, recordings: Sequence[Recording], model: "SpeechModel", opt
     if not (lines := finished_lines(log)):
         return []
     talks, corrected = read_log(log), [json.loads(line) for line in lines]
-    settings_for = functools.cache(lambda options, recording: new_stream(model, options, recording).settings)
+    has_references = any(recording.reference for recording in recordings)
     for talk, line in zip(talks, corrected, strict=True):
         listed = _listed(talk, recordings)
         logged = talk.settings or {"options": {}}
         detected = options.with_defaults(source_lang=logged["options"].get("source_lang"))  # defaults depend on it
-        like_it = Recording(Path(), None, spans=listed.spans and (), terms=listed.terms)
-        _check_settings(logged, settings_for(detected, like_it))
-        line["reference"] = listed.reference or talk.reference
+        _check_settings(logged, new_stream(model, detected, listed).settings)
+        line["reference"] = listed.reference if has_references else talk.reference
     if changed := sum(talk.reference != line["reference"] for talk, line in zip(talks, corrected, strict=True)):
         logger.warning("%s now has the new references of %d finished recordings", log, changed)
         write_lines(log, corrected)
@@ -41,8 +38,8 @@ def resume(log: Path, recordings: Sequence[Recording], model: "SpeechModel", opt
 
 
 def _listed(talk: LoggedTalk, recordings: Sequence[Recording]) -> Recording:
-    listed = talk.index in range(len(recordings)) and recordings[talk.index or 0]
-    if not listed or listed.path.name != Path(talk.source).name:
+    listed = recordings[talk.index] if talk.index is not None and 0 <= talk.index < len(recordings) else None
+    if listed is None or listed.path.name != Path(talk.source).name:
         raise InputError(f"can't resume: the log has {talk.source} where this list has another recording")
     if talk.source_digest not in (None, listed.fingerprint):
         raise InputError(f"can't resume: {listed.path} is not the audio that {talk.source} was when it was logged")
@@ -59,6 +56,8 @@ def _check_settings(logged: dict[str, Any], settings: dict[str, Any]) -> None:
         name = changed[0]
         raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {now[name]}")
     if not same_weights:
-        on_the_hub = revision and not revision.startswith(FOLDER_REVISION)
-        advice = f"give --model {now['model']}@{revision}" if on_the_hub else "give another --output"
+        is_commit = bool(revision and revision.isalnum())  # and not a folder's digest or fairseq2's address
+        advice = f"give --model {now['model'].partition('@')[0]}@{revision}" if is_commit else "give another --output"
         raise InputError(f"can't resume: {now['model']} has changed since the log was begun; {advice}")
+    if logged.get("segments_digest") != settings.get("segments_digest"):
+        raise InputError("can't resume: the offline policy has decoded other segments than these")

@@ -1,7 +1,10 @@
 """Sentence-by-sentence offline decoding, with the test set's own borders: the usual upper bound on quality."""
 
+import hashlib
+import json
 from collections import deque
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +32,11 @@ class SegmentedStream(Stream):
         self._waiting = deque(
             sorted((round(start * SAMPLES_PER_MS), round(end * SAMPLES_PER_MS)) for start, end in segments)
         )
+        self._digest = hashlib.sha256(json.dumps(list(self._waiting)).encode()).hexdigest()[:16]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return super().settings | {"segments_digest": self._digest}
 
     def _write(self, chunk: Samples, last: bool) -> Timed:
         held, text = self._held, []

@@ -113,16 +113,28 @@ def test_a_run_does_not_go_on_with_other_audio_or_weights_under_the_same_names(t
     shutil.copy(talks / "audio" / "talk0.wav", audio)
     command = ["run", str(audio), *FLAGS, "--output", str(tmp_path / "out"), "--resume", "--model"]
     main([*command, str(model)])
-    main([*command, str(model := model.rename(tmp_path / "moved"))])
+    main([*command, str(shutil.copytree(model, tmp_path / "moved"))])
     weights = bytearray((model / "model.safetensors").read_bytes())
     weights[-100_000] ^= 1
     (model / "model.safetensors").write_bytes(weights)
-    with pytest.raises(SystemExit, match="moved"):
+    with pytest.raises(SystemExit, match="model has changed since the log was begun; give another --output"):
         main([*command, str(model)])
     shutil.copy(talks / "audio" / "talk1.wav", audio)
     with pytest.raises(SystemExit, match="is not the audio that"):
         main([*command, str(MODEL)])
     assert len(log_lines(tmp_path / "out")) == 1
+
+
+def test_an_offline_run_does_not_go_on_with_other_segments(talks, tmp_path):
+    (tmp_path / "references.txt").write_text("Hund")
+    command = ["run", str(talks / "audio" / "talk0.wav"), *FLAGS, "--policy=offline", "--resume"]
+    command += [f"--output={tmp_path}", f"--segments={tmp_path}/s.yaml", f"--references={tmp_path}/references.txt"]
+    (tmp_path / "s.yaml").write_text("- {wav: talk0.wav, offset: 0, duration: 3}")
+    main(command)
+    main(command)
+    (tmp_path / "s.yaml").write_text("- {wav: talk0.wav, offset: 0, duration: 4}")
+    with pytest.raises(SystemExit, match="other segments"):
+        main(command)
 
 
 def test_a_run_goes_on_with_the_hub_revision_that_it_was_begun_with(talks, tiny, tmp_path):

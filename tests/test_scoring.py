@@ -81,6 +81,9 @@ def test_a_bracket_that_is_not_closed_hides_no_words_from_wer():
     lines = ["p < one", *["two words"] * 50, "[Applause] the (short) end"]
     segments = {"a.wav": [Segment(1000 * second, 1000, line) for second, line in enumerate(lines)]}
     assert Scores([talk(" ".join(["p one (", *lines[1:-1], "the end (laughs)"]))], segments, "de").quality("wer") == 0
+    assert Scores([talk(" ".join(lines))], segments, "de").quality("wer") == 0
+    short = {"a.wav": [Segment(0, 1000, lines[0]), Segment(1000, 1000, lines[-1])]}
+    assert Scores([talk("p < two [Applause] the end")], short, "de").quality("wer") == 25
 
 
 def test_one_clip_that_was_taken_for_another_language_is_scored_in_the_units_of_the_rest():
@@ -89,7 +92,7 @@ def test_one_clip_that_was_taken_for_another_language_is_scored_in_the_units_of_
         scores = Scores([replace(german, reference="ab cd"), replace(chinese, reference="你好")], None, language)
         assert [one.delays for one in scores.talks] == expected and scores.quality("wer") == 0
     with pytest.raises(InputError, match="is the target language right"):
-        Scores([replace(chinese, reference="你好")], None, "de")
+        Scores([replace(chinese, reference="你好"), talk("好", [5], reference="好")], None, "de")
 
 
 def test_references_as_people_save_them_and_languages_as_they_write_them_give_the_same_scores(tmp_path, capsys):

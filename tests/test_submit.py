@@ -14,6 +14,7 @@ from test_doa import MODEL, make_talks
 from test_simulstream import free_port, infer, serving, timed, write_yaml
 
 from simulagents.cli import main
+from simulagents.models import speech_llm
 
 SYSTEMS = {
     "Poor": {"text_history": "words", "history_length": 0, "cutoff_frames": 0},
@@ -121,6 +122,16 @@ def test_checking_a_bundle_runs_nothing_from_it(folder, tmp_path):
     (pair / "scoring.yaml").write_text("{detokenizer_type: hf, hf_model_name: ./model, latency_unit: word}")
     with pytest.raises(SystemExit, match=r"scoring\.yaml must hold"):
         main(check)
+
+
+def test_a_bundle_has_the_defaults_that_go_with_terms_even_if_the_first_talk_had_none(folder, tmp_path, monkeypatch):
+    monkeypatch.setitem(speech_llm.DOA_DEFAULTS, "repetition_penalty", 1.01)
+    for name, text in {"none.txt": "", "some.txt": "der", "all.txt": "none.txt\nsome.txt"}.items():
+        (tmp_path / name).write_text(text)
+    test_set = {"path": str(folder / "talks"), "source_lang": "en", "target_lang": "de", "contexts": "all.txt"}
+    main(write_config(tmp_path, None, {"DOA": {"cutoff_frames": 5}}, test_sets={"toy": test_set}))
+    main(["submit", str(tmp_path / "out"), "--regime", "low", "--output", str(tmp_path / "bundle")])
+    assert yaml.safe_load((tmp_path / "bundle" / "en-de" / "processor.yaml").read_text())["repetition_penalty"] == 1
 
 
 def test_the_terms_of_a_dev_talk_stay_out_of_the_bundle(tmp_path):

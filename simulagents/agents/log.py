@@ -20,7 +20,7 @@ def protect_log(log: Path, continuing: bool) -> None:
     vars(evaluator)["open"] = _open  # in that module alone
     if not continuing and log.exists() and log.stat().st_size:
         logger.warning("the earlier log is now %s", log.rename(unused_name(log)))
-    finished_lines(log)
+    finished_lines(log)  # takes off a line that was cut short, on which SimulEval would fail
 
 
 def _open(path: Path, mode: str = "r") -> Any:

@@ -48,15 +48,16 @@ def add_flags(parser: ArgumentParser) -> None:
     Options.add_flags(parser)
 
 
-def _options(args: Namespace) -> tuple[Options, Path | None]:
-    """And the list of contexts."""
+def _options_and_contexts(args: Namespace) -> tuple[Options, Path | None]:
     options = Options.from_flags(args)
     if args.config is None:
         return options, args.contexts
     if options != Options(device=options.device):
         raise InputError("--config holds the options; beside it, give only --device")
-    configured = processor_options(config := read_settings(args.config)).replace(device=options.device)
-    return configured, args.contexts or (Path(listed) if (listed := config.get("contexts")) else None)
+    config = read_settings(args.config)
+    options = processor_options(config).replace(device=options.device)
+    contexts = args.contexts or config.get("contexts")
+    return options, Path(contexts) if contexts else None
 
 
 def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Recording]:
@@ -72,7 +73,7 @@ def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Reco
 
 
 def execute(args: Namespace) -> None:
-    options, contexts = _options(args)
+    options, contexts = _options_and_contexts(args)
     segmentation = read_segmentation(args.segments, args.references)
     recordings = with_terms(_recordings(args, segmentation), args.context, contexts)
     log = args.output / "instances.log" if args.output else None

@@ -144,3 +144,9 @@ def _naming(place: str, kind: str) -> Iterator[None]:
         raise InputError(f"{place} has no {error} field") from None
     except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise InputError(f"{place} is not {kind}: {error}") from None
+
+
+def representative_settings(talks: Sequence[LoggedTalk]) -> dict[str, Any]:
+    """Of a talk with terms, if there is one, since terms change some defaults."""
+    logged = [talk.settings or {"options": {}} for talk in talks]
+    return next((settings for settings in logged if settings["options"].get("terms")), logged[0])

@@ -96,7 +96,7 @@ class Scores:
         self.language = scored_language(target_lang, talks, map(" ".join, self._references))
         self.by_character = self.language in UNSPACED
         # A recording may have been taken for a language of the other kind. If all were, the language here is wrong.
-        if any(talk.delays and talk.is_timed(self.by_character) for talk in talks):
+        if any(talk.is_timed(self.by_character) and not talk.is_timed(not self.by_character) for talk in talks):
             self.talks = talks = [talk.retimed(self.by_character) for talk in talks]
         self.words = [talk.units(self.by_character) for talk in talks]
         self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))

@@ -14,7 +14,7 @@ from simulagents.languages import UNSPACED
 from simulagents.text import units_of
 
 # The normaliser drops what is in brackets. In a whole talk, "p < 0.05" would take all up to the next "[Applause]".
-_UNCLOSED_BRACKET = re.compile(r"[<\[](?![^>\]]{0,300}[>\]])|\((?![^)]{0,300}\))")
+_UNCLOSED_BRACKET = re.compile(r"[<\[](?![^<>\[\]]{0,300}[>\]])|\((?![^()]{0,300}\))")
 
 
 @functools.cache
@@ -26,9 +26,9 @@ def error_statistics(prediction: str, references: Sequence[str], language: str) 
     """100 times the errors, and the reference's words, for each segment. The talk is aligned as a whole."""
 
     def units(text: str) -> list[str]:
-        return units_of(_normaliser(language == "en")(text), by_character=language in UNSPACED)
+        normalised = _normaliser(language == "en")(_UNCLOSED_BRACKET.sub(" ", text))
+        return units_of(normalised, by_character=language in UNSPACED)
 
-    prediction, *references = (_UNCLOSED_BRACKET.sub(" ", text) for text in (prediction, *references))
     reference = units(" ".join(references))
     # The normaliser can join words across a border, as in a number. That moves a border by a word, not the totals.
     ends = np.cumsum([len(units(line)) for line in references]).clip(max=len(reference))

@@ -1,6 +1,7 @@
 """What all families share: checking a task against a checkpoint, and holding its weights."""
 
 import copy
+import logging
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -24,6 +25,8 @@ from simulagents.models.protocols import Decoder
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options, parse_indices
 from simulagents.text import Vocabulary, fit_terms
+
+logger = logging.getLogger(__name__)
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
 _FOR_ANY_LANGUAGE = ("max_audio_ms", "padding_stride", "freeze_ms", "terms_tokens")
@@ -217,6 +220,7 @@ class Checkpoint(CheckpointFiles, ABC):
                 self.extract(NO_SAMPLES)
                 banned = torch.zeros(len(self.vocabulary.pieces))
                 banned[self.banned_tokens()] = -math.inf
+                logger.debug("loading %s at %s", self.name, self.revision)  # fixes a folder's revision, off the clock
                 network = self.load(options)
                 if options.device != "cpu":  # it plans anew for each length of the keys, which changes at every token
                     torch.backends.cuda.enable_cudnn_sdp(False)

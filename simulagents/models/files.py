@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,10 +24,8 @@ class CheckpointFiles:
         self.read_files()
 
     def read_files(self) -> None:
-        if self.is_local:
-            self.revision: str | None = FOLDER_REVISION + fingerprint(Path(self._path))
-        else:  # a branch could move between two files
-            self.revision = self._asked_revision = self.file("config.json").parent.name
+        if not self.is_local:  # a branch could move between two files
+            self._asked_revision = self.file("config.json").parent.name
         self.config = self.read(self.network_class.config_class)
         # Several of transformers' quantizers fetch code from the Hub and run it.
         if any(getattr(part, "quantization_config", None) for part in (self.config, self.config.get_text_config())):
@@ -53,6 +52,10 @@ class CheckpointFiles:
 
     def read_tokenizer(self) -> Any:
         return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
+
+    @cached_property
+    def revision(self) -> str | None:
+        return FOLDER_REVISION + fingerprint(Path(self._path)) if self.is_local else self._asked_revision
 
     @property
     def identity(self) -> str:

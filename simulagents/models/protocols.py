@@ -49,8 +49,10 @@ class SpeechModel(Protocol):
     """Weights and a vocabulary. It holds nothing of any recording, so streams can share it."""
 
     name: str
-    revision: str | None
     detects_language: bool
+
+    @property
+    def revision(self) -> str | None: ...
 
     @property
     def vocabulary(self) -> Vocabulary: ...

@@ -164,8 +164,8 @@ class _LlmDecoder(TappedDecoder):
 
     @property
     def guesses_are_free(self) -> bool:
-        """A pass is bound by reading the weights, so a second token adds little. But it would leave the batch."""
-        return not in_lane()
+        """A pass is bound by reading weights. A second token adds little, unless it has experts or leaves a batch."""
+        return not (in_lane() or getattr(self._language_model.config, "num_experts", None))
 
     def take_over(self, last: "_LlmDecoder", count: int) -> None:
         """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""

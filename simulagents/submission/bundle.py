@@ -16,7 +16,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import simulagents
 from simulagents.errors import InputError
 from simulagents.evaluation.conversion import simulstream_lines
-from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import bleu_tokenizer_for
 from simulagents.files import FOLDER_REVISION, fingerprint
 from simulagents.jsonl import write_lines
@@ -75,9 +75,9 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     write_lines(folder / "simulstream.jsonl", simulstream_lines(talks))
     (folder / "scores.json").write_text(json.dumps(entry.summary, indent=2))
 
-    settings = talks[0].settings or {}
+    settings = representative_settings(talks)
     options = {name: value for name, value in settings["options"].items() if value is not None and name != "device"}
-    if entry.has_contexts:  # the log's terms are those of the first dev talk
+    if entry.has_contexts:  # the log's terms are those of one dev talk
         options.pop("terms", None)
         options |= {"contexts": "contexts/list.txt"} | ({"terms": entry.terms} if entry.terms else {})
     if options["model"].startswith("fairseq2:"):

@@ -11,7 +11,7 @@ from omnisteval.io import load_resegmentation_inputs
 
 from simulagents.errors import InputError, at_key
 from simulagents.evaluation.diagnosis import stalls
-from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
 from simulagents.evaluation.testsets import read_segmentation, write_segmentation
 from simulagents.languages import UNSPACED
@@ -40,7 +40,7 @@ def scoring_config(language: str) -> dict[str, str]:
 def _validate_pair(folder: Path, regime: str, scratch: Path) -> dict[str, float]:
     log, config = folder / "simulstream.jsonl", folder / "scoring.yaml"
     options = processor_options(read_settings(folder / "processor.yaml"))
-    logged = (read_log(folder)[0].settings or {}).get("options", {})
+    logged = representative_settings(read_log(folder))["options"]
     for name, value in logged.items():
         if name not in ("model", "device", "terms") and getattr(options, name) != value:
             raise InputError(

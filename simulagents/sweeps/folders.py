@@ -106,4 +106,5 @@ class RunFolder:
             "label": self.run.label,
         }
         versions = {package: version(package) for package in _PACKAGES}
-        write_atomically(self.path / "run.json", json.dumps(about | settings | {"versions": versions}, indent=2))
+        common = {key: value for key, value in settings.items() if key != "segments_digest"}  # that is one talk's
+        write_atomically(self.path / "run.json", json.dumps(about | common | {"versions": versions}, indent=2))
