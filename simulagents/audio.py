@@ -139,4 +139,4 @@ def read_whole(path: str | Path) -> Samples:
 def write_wav(path: Path, audio: Samples) -> None:
     import soundfile
 
-    soundfile.write(path, audio, SAMPLE_RATE, "PCM_16")
+    soundfile.write(path, (audio * 32768).round() / 32768, SAMPLE_RATE, "PCM_16")  # it would round down

@@ -34,7 +34,7 @@ def finished_lines(path: Path) -> list[str]:
                 whole.append(rest)
             else:
                 file.truncate(path.stat().st_size - len(rest))
-    return [line.decode() for line in whole if line.strip()]
+    return [line.decode("utf-8-sig") for line in whole if line.strip()]
 
 
 def is_whole(line: str | bytes) -> bool:

@@ -50,10 +50,8 @@ def _check_settings(logged: dict[str, Any], settings: dict[str, Any]) -> None:
     before, now, revision = logged["options"], settings["options"], logged.get("model_revision")
     same_weights = revision == settings["model_revision"]
     # A folder may have moved, and a Hub name may have been pinned.
-    if changed := [
-        name for name in changed_options(before, now) if not (name == "model" and revision and same_weights)
-    ]:
-        name = changed[0]
+    excused = "model" if revision and same_weights else None
+    if name := next((name for name in changed_options(before, now) if name != excused), None):
         raise InputError(f"can't resume: the log has {name}={before.get(name)}, this run {now[name]}")
     if not same_weights:
         is_commit = bool(revision and revision.isalnum())  # and not a folder's digest or fairseq2's address

@@ -155,7 +155,7 @@ def test_a_run_goes_on_with_the_hub_revision_that_it_was_begun_with(talks, tiny,
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_a_resumed_run_is_scored_against_the_corrected_references(front_end, task, whole, tmp_path):
     lines = [line | {"reference": "falsch"} for line in log_lines(whole)[:2]]
-    (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\r\n" for line in lines), encoding="utf-8-sig")
     program, resume = FRONT_ENDS[front_end]
     subprocess.run([*program, *task, "--output", tmp_path, resume], check=True, capture_output=True)
     assert [line["reference"] for line in log_lines(tmp_path)] == [line["reference"] for line in log_lines(whole)]

@@ -253,6 +253,12 @@ def test_converting_a_stock_log_keeps_its_computation_and_maltese_stays_maltese(
     assert (converted.prediction, converted.chunk_times) == (stock.prediction, [(1000, 900), (2000, 900)])
 
 
+def test_times_in_quotes_are_read_as_numbers():
+    line = {"source": "a.wav", "prediction": "Ja", "delays": ["5"], "elapsed": ["7"], "compute_ms": "2"}
+    logged = LoggedTalk.from_line(line)
+    assert (logged.compute_ms, logged.costs) == (2, [(5, 2)])
+
+
 def test_a_time_that_is_no_number_is_refused(tmp_path):
     (tmp_path / "instances.log").write_text('{"source": ["a.wav"], "prediction": "Ja", "delays": [NaN]}\n')
     with pytest.raises(InputError, match=r"line 1 .* a time of nan"):

@@ -93,9 +93,8 @@ class RecordingInstance(SpeechToTextInstance):
             self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
 
     def summarize(self) -> dict[str, Any]:
-        return (
-            super().summarize() | {"source_digest": self.dataloader.recordings[self.index].fingerprint} | self._fields
-        )
+        digest = self.dataloader.recordings[self.index].fingerprint
+        return super().summarize() | {"source_digest": digest} | self._fields
 
 
 def read_test_set(args: Namespace) -> list[Recording]:

@@ -48,11 +48,11 @@ class LoggedTalk:
             source_length=line.get("source_length") and _milliseconds(line["source_length"]),
             reference=line.get("reference") or "",
             chunk_times=times and [(float(arrival), float(compute)) for arrival, compute in times],
-            compute_ms=line.get("compute_ms"),
+            compute_ms=line.get("compute_ms") and _milliseconds(line["compute_ms"]),
             settings=line.get("simulagents"),
             memory_mb=line.get("memory_mb"),
             index=line.get("index"),
-            elapsed=line.get("elapsed"),
+            elapsed=line.get("elapsed") and list(map(_milliseconds, line["elapsed"])),
             source_digest=line.get("source_digest"),
         )
 
