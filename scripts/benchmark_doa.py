@@ -61,10 +61,11 @@ def replay(model: Checkpoint, eager: Any, options: Options, steps: Sequence[Scri
             yield eager_hypothesis(model, eager, window, search, options)
 
 
-def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[Word]]:
+def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[tuple[Word, float]]]:
     stream = Stream(model, options) if eager is None else PlainStream(model, eager, options)
-    yield from map(stream.push, np.split(audio, range(SAMPLE_RATE, len(audio), SAMPLE_RATE)))
-    yield stream.finish()
+    for second in np.split(audio, range(SAMPLE_RATE, len(audio), SAMPLE_RATE)):
+        yield [(word, word.delay_ms) for word in stream.push(second)]
+    yield [(word, word.delay_ms) for word in stream.finish()]
 
 
 def in_turns(sides: dict[str, Iterator[Any]]) -> tuple[dict[str, float], dict[str, list[Any]]]:

@@ -87,7 +87,7 @@ class Processor(SpeechProcessor):
 
     def _output(self) -> IncrementalOutput:
         words, self._owed = self._owed, []
-        return IncrementalOutput(list(words), running_text(words), [], "")
+        return IncrementalOutput(words, running_text(words), [], "")
 
     def tokens_to_string(self, tokens: list[str]) -> str:
         """With the space before them, since clients append this to what they have."""

@@ -65,15 +65,14 @@ def _tap_and_attend(
 ) -> Tensor:
     key, value, mask = attended
     weights = tap.record(module, query, key, mask, settings["scaling"]) if tap else None
-    beams_share_keys = len(query) > 1 and not key.stride(0) and query.shape[2] == 1
-    if not beams_share_keys:
-        if weights is None or weights.shape[:3] != query.shape[:3]:
-            return _attend(module, query, key, value, mask, **settings)[0]
-        grouped = weights.to(value).view(*value.shape[:2], -1, value.shape[2])  # the tap has done half of the work
-        return (grouped @ value).view(*query.shape[:3], -1).transpose(1, 2).contiguous()
-    # The beams become the queries of one, so that the keys are read once.
-    output, _ = _attend(module, query.transpose(0, 2), key[:1], value[:1], mask, **settings | {"is_causal": False})
-    return output.transpose(0, 1)
+    if len(query) > 1 and not key.stride(0) and query.shape[2] == 1:
+        # Beams that see the same keys become the queries of one, so that the keys are read once.
+        output, _ = _attend(module, query.transpose(0, 2), key[:1], value[:1], mask, **settings | {"is_causal": False})
+        return output.transpose(0, 1)
+    if weights is None or weights.shape[:3] != query.shape[:3]:
+        return _attend(module, query, key, value, mask, **settings)[0]
+    grouped = weights.to(value).view(*value.shape[:2], -1, value.shape[2])  # the tap has done half of the work
+    return (grouped @ value).view(*query.shape[:3], -1).transpose(1, 2).contiguous()
 
 
 def _tapped_attention(

@@ -12,7 +12,7 @@ import simulagents
 from simulagents.errors import InputError, at_key, unknown_name
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.languages import language_code
-from simulagents.options import OPTION_NAMES, Options
+from simulagents.options import OPTION_NAMES, Options, overridden
 from simulagents.policies import POLICIES
 from simulagents.settings import read_settings
 from simulagents.terms import with_terms
@@ -174,9 +174,9 @@ def _runs(
                 yield OutsideLog(name, system, _text(path) if len(_list(paths)) > 1 else "", _path(path, beside))
         return
     names = list(_mapping(dict.fromkeys(map(_text, _list(entry.pop("test_sets", list(sets))))), sets))
-    if "cutoff_ms" in entry or "cutoff_frames" in entry or "latency_target_ms" in entry:
+    if "latency_target_ms" in entry:
         common = {key: value for key, value in common.items() if not key.startswith("cutoff_")}
-    grid = {key: _list(value) for key, value in (common | entry).items()}
+    grid = {key: _list(value) for key, value in overridden(common, entry).items()}
     if given := [key for key in _LANGUAGES if key in grid]:
         raise InputError(f"{given[0]} belongs to the test set")
     if unused := [key for key in entry if not _applies(key, grid)]:
