@@ -22,14 +22,15 @@ import torch
 from random_models import SIZES, TEST_MODEL, ScriptedStep, random_model, scripted_talk
 
 from simulagents import Options, Stream
-from simulagents.audio import SAMPLE_RATE, Samples, read_whole
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_whole
+from simulagents.checks.reference import PlainStream, eager_hypothesis
 from simulagents.cli.demo import SAMPLE
-from simulagents.decoding import Hypothesis, Search, greedy_search
-from simulagents.lanes import interleave
+from simulagents.engine.search import Hypothesis, Search, greedy_search
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint
-from simulagents.reference import PlainStream, eager_hypothesis
-from simulagents.text import Word
+from simulagents.models.lanes import interleave
+from simulagents.text.words import Word
 
 SAMPLE_AUDIO = read_whole(SAMPLE / "sample.ogg")
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.

@@ -17,7 +17,8 @@ from unittest import mock
 import torch
 
 from simulagents import Options, Stream, load_model
-from simulagents.audio import SAMPLE_RATE, read_whole
+from simulagents.audio import SAMPLE_RATE
+from simulagents.audio.decoding import read_whole
 from simulagents.models import attention
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.hardware import DTYPES

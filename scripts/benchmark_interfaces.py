@@ -21,8 +21,9 @@ import torch
 import yaml
 
 from simulagents import Options, Stream, load_model
-from simulagents.audio import SAMPLE_RATE, Samples, read_whole, write_wav
-from simulagents.lanes import interleave
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_whole, write_wav
+from simulagents.models.lanes import interleave
 from simulagents.policies import POLICIES
 
 # Prints the streaming time, and the engine's part of it. All interfaces load the model before their first push.

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from transformers import AutoProcessor, WhisperForConditionalGeneration
 
-from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, read_whole
+from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
+from simulagents.audio.decoding import read_whole
 from simulagents.evaluation.testsets import match_talks, read_segmentation
-from simulagents.jsonl import append_line
+from simulagents.files.jsonl import append_line
 
 
 def main() -> None:

@@ -18,12 +18,13 @@ from pathlib import Path
 import numpy as np
 from benchmark import peak_memory_mb
 
-from simulagents.audio import SAMPLE_RATE, write_wav
+from simulagents.audio import SAMPLE_RATE
+from simulagents.audio.decoding import write_wav
 from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import Segment, read_segmentation, write_segmentation
+from simulagents.files.jsonl import write_lines
 from simulagents.flags import add_segmentation_flags
-from simulagents.jsonl import write_lines
 
 
 def measure(name: str, arguments: Sequence[object]) -> None:

@@ -18,11 +18,12 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
 from simulagents import Options, Stream
-from simulagents.audio import SAMPLE_RATE, Samples, read_whole
-from simulagents.decoding import Search
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_whole
+from simulagents.checks.reference import generate
+from simulagents.engine.search import Search
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint, on_device
-from simulagents.reference import generate
 from simulagents.tta.losses import METHODS
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import av
 import numpy as np
 
-from simulagents.audio import SAMPLE_RATE, Samples, read_audio
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_audio
 from simulagents.cli.demo import SAMPLE
 
 SENTENCES = {

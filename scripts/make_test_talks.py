@@ -10,7 +10,8 @@ from pathlib import Path
 
 from toy_language import german_order, make_talk, translate
 
-from simulagents.audio import SAMPLE_RATE, write_wav
+from simulagents.audio import SAMPLE_RATE
+from simulagents.audio.decoding import write_wav
 
 
 def main() -> None:

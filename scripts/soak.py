@@ -20,7 +20,8 @@ import numpy as np
 import psutil
 import soundfile
 
-from simulagents.audio import SAMPLE_RATE, read_whole, write_wav
+from simulagents.audio import SAMPLE_RATE
+from simulagents.audio.decoding import read_whole, write_wav
 from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.testsets import read_recordings, read_segmentation, read_source_list
 from simulagents.evaluation.wer import error_statistics

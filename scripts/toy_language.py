@@ -9,7 +9,8 @@ from dataclasses import dataclass
 import av
 import numpy as np
 
-from simulagents.audio import SAMPLE_RATE, Resampler, Samples
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import Resampler
 
 
 def _pairs(text: str) -> dict[str, str]:

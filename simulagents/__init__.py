@@ -8,11 +8,11 @@ from simulagents.errors import InputError
 from simulagents.options import Options
 
 if TYPE_CHECKING:
-    from simulagents.audio import read_audio
+    from simulagents.audio.decoding import read_audio
     from simulagents.models import load_model
     from simulagents.stream import Stream
-    from simulagents.terms import read_terms
-    from simulagents.text import Word, running_text
+    from simulagents.text.terms import read_terms
+    from simulagents.text.words import Word, running_text
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "Options", "Stream", "Word", "load_model", "read_audio", "read_terms", "running_text"]
@@ -20,11 +20,11 @@ __all__ = ["InputError", "Options", "Stream", "Word", "load_model", "read_audio"
 # Imported on first use, so that scoring and `--help` start without torch.
 _LAZY_MODULES = {
     "load_model": "models",
-    "read_audio": "audio",
-    "read_terms": "terms",
-    "running_text": "text",
+    "read_audio": "audio.decoding",
+    "read_terms": "text.terms",
+    "running_text": "text.words",
     "Stream": "stream",
-    "Word": "text",
+    "Word": "text.words",
 }
 
 

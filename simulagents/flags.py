@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from simulagents.audio import Track
+from simulagents.audio.decoding import Track
 from simulagents.errors import unknown_name
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from simulagents.errors import InputError, shown, unknown_name
-from simulagents.languages import has_unusual_script, language_code
 from simulagents.policies import POLICIES
+from simulagents.text.languages import has_unusual_script, language_code
 from simulagents.tta.losses import METHODS
 
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 # These read, score or show results, and have no part in which words are written when.
-_ONLOOKERS = {"agents", "cli", "evaluation", "report", "submission", "sweeps"}
+_ONLOOKERS = {"agents", "cli", "evaluation", "report", "submission", "checks", "experiments"}
 
 
 @functools.cache

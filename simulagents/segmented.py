@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
-from simulagents.history import History
+from simulagents.engine.history import History
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
 from simulagents.stream import Stream
-from simulagents.text import Timed
+from simulagents.text.words import Timed
 
 Span = tuple[float, float]  # start and end, in ms
 

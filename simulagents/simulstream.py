@@ -13,14 +13,14 @@ from simulstream.server.speech_processors.incremental_output import IncrementalO
 
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
+from simulagents.experiments.processor_config import processor_options
 from simulagents.models import read_model
 from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
 from simulagents.options import Options
-from simulagents.processor_config import processor_options
 from simulagents.stream import Stream
-from simulagents.terms import read_terms
-from simulagents.text import Word, join_terms, running_text
+from simulagents.text.terms import read_terms
+from simulagents.text.words import Word, join_terms, running_text
 
 
 class Processor(SpeechProcessor):

@@ -12,18 +12,18 @@ from numpy.typing import ArrayLike
 
 import simulagents
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, SAMPLES_PER_MS, Samples
-from simulagents.contrast import ContrastedDecoder, stays_in_source
-from simulagents.decoding import Hypothesis, Search, best_hypothesis
+from simulagents.audio.voice import VoiceDetector
+from simulagents.engine.contrast import ContrastedDecoder, stays_in_source
+from simulagents.engine.history import History
+from simulagents.engine.search import Hypothesis, Search, best_hypothesis
+from simulagents.engine.step import PAUSE, Outcome, Step
 from simulagents.errors import InputError
-from simulagents.history import History
-from simulagents.languages import UNSPACED
 from simulagents.models.protocols import Decoder, SpeechModel
 from simulagents.options import Options
 from simulagents.policies import POLICIES
 from simulagents.provenance import code_digest
-from simulagents.step import PAUSE, Outcome, Step
-from simulagents.text import Timed, Word, split_words
-from simulagents.voice import VoiceDetector
+from simulagents.text.languages import UNSPACED
+from simulagents.text.words import Timed, Word, split_words
 
 _UNLESS_THE_MODEL_SAYS = {"policy": "streamatt", "max_audio_ms": 30_000, "max_new_tokens": 32}
 # Under the offline policy a long utterance ends at a shorter pause, before the window is full.

@@ -5,7 +5,7 @@ import torch
 from hypothesis import settings
 
 import simulagents
-from simulagents.audio import read_whole
+from simulagents.audio.decoding import read_whole
 from simulagents.cli.demo import SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from simulagents import InputError
-from simulagents.audio import Resampler, read_whole
-from simulagents.audio_check import check_audio
+from simulagents.audio.check import check_audio
+from simulagents.audio.decoding import Resampler, read_whole
 
 
 def tone(rate, seconds=2):

@@ -6,9 +6,9 @@ import re
 import pytest
 
 from simulagents import Options, Stream, load_model
-from simulagents.audio import read_whole
+from simulagents.audio.decoding import read_whole
 from simulagents.cli import main
-from simulagents.models import canary
+from simulagents.models.families import canary
 
 pytestmark = [pytest.mark.canary, pytest.mark.timeout(1800)]
 

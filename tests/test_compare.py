@@ -21,10 +21,10 @@ from test_mishaps import killed_after
 from simulagents import InputError
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
+from simulagents.experiments import recordings as recordings_module
+from simulagents.experiments.config import read_config
+from simulagents.experiments.target import MOST_TRIALS, search_cutoff
 from simulagents.models import checkpoint, read_model, speech_llm
-from simulagents.sweeps import recordings as recordings_module
-from simulagents.sweeps.config import read_config
-from simulagents.sweeps.target import MOST_TRIALS, search_cutoff
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "=1+1 <script>window.ran=1</script> $x_ &"
@@ -220,7 +220,7 @@ def test_each_local_worker_sees_one_gpu(monkeypatch, talks, tmp_path):
         submitit.local.local, "start_controller", lambda **given: seen.append(given["cuda_devices"]) or start(**given)
     )
     monkeypatch.setattr(
-        "simulagents.sweeps.workers.torch", SimpleNamespace(cuda=SimpleNamespace(device_count=lambda: 3))
+        "simulagents.experiments.workers.torch", SimpleNamespace(cuda=SimpleNamespace(device_count=lambda: 3))
     )
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6,7")
     command = write_config(tmp_path, talks, {"Offline": {"policy": "offline", "beams": [1, 2]}})

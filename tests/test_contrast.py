@@ -4,7 +4,7 @@ import pytest
 import torch
 from scripted import END, ScriptedDecoder, ScriptedModel, run, spoken
 
-from simulagents.contrast import stays_in_source
+from simulagents.engine.contrast import stays_in_source
 
 ENGLISH = "the children will stay with their mother"
 GERMAN = "die kinder bleiben heute bei ihrer mutter"

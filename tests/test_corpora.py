@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from simulagents import InputError
-from simulagents.audio import write_wav
+from simulagents.audio.decoding import write_wav
 from simulagents.evaluation.corpora import Corpus
 from simulagents.evaluation.testsets import TO_THE_END
 

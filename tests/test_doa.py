@@ -13,16 +13,16 @@ import torch
 from test_front_ends import outputs, simuleval
 
 from simulagents import Options, Stream, load_model
-from simulagents.audio import read_whole
+from simulagents.audio.decoding import read_whole
+from simulagents.checks.reference import PlainStream
 from simulagents.cli import main
-from simulagents.decoding import Hypothesis, Search, greedy_search
+from simulagents.engine.search import Hypothesis, Search, greedy_search
 from simulagents.evaluation.logs import LoggedTalk
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import read_recordings, read_segmentation, read_source_list
+from simulagents.experiments.runner import new_stream, run_recording
 from simulagents.models import tap
-from simulagents.models.whisper import Whisper
-from simulagents.reference import PlainStream
-from simulagents.runner import new_stream, run_recording
+from simulagents.models.families.whisper import Whisper
 
 ROOT = Path(__file__).parents[1]
 MODEL = ROOT / "tests" / "data" / "tiny-speech-llm"

@@ -15,7 +15,7 @@ import yaml
 
 from simulagents import InputError, Options, Stream, load_model
 from simulagents.cli.demo import SAMPLE
-from simulagents.decoding import Search, beam_search, greedy_search
+from simulagents.engine.search import Search, beam_search, greedy_search
 from simulagents.environments import FAIRSEQ2
 
 pytestmark = pytest.mark.fairseq2

@@ -15,12 +15,12 @@ from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
 from transformers import DynamicCache
 
 from simulagents import InputError, Options, Stream, load_model
-from simulagents.decoding import Search, beam_search, greedy_search
-from simulagents.lanes import interleave
+from simulagents.checks.reference import PlainStream, eager_hypothesis, generate
+from simulagents.engine.search import Search, beam_search, greedy_search
 from simulagents.models import decoder as decoder_module
 from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import on_device
-from simulagents.reference import PlainStream, eager_hypothesis, generate
+from simulagents.models.lanes import interleave
 
 RATE = 16_000
 TASK = Options(source_lang="en", target_lang="de", exact=True, device="cpu")
@@ -81,7 +81,7 @@ def test_repetition_controls_equal_those_of_generate(model, options, eager, samp
 
 def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample, monkeypatch):
     # Random models repeat themselves, and such beams are ranked otherwise on purpose.
-    monkeypatch.setattr("simulagents.decoding._merit", lambda _, log_prob, length: log_prob / length)
+    monkeypatch.setattr("simulagents.engine.search._merit", lambda _, log_prob, length: log_prob / length)
     audio, search = sample[: 3 * RATE], search_of(model, options, budget=8)
     window = model.window(audio, options)
     ours = beam_search(model.open(audio, [], options), search, 3)

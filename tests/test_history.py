@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulagents.history import History, quietest_point, separating_gap, words_to_drop
-from simulagents.text import Vocabulary, ends_sentence
+from simulagents.engine.history import History, quietest_point, separating_gap, words_to_drop
+from simulagents.text import Vocabulary
+from simulagents.text.words import ends_sentence
 
 
 @pytest.mark.parametrize(

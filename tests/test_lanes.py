@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulagents.lanes import ask, interleave
+from simulagents.models.lanes import ask, interleave
 
 
 @given(st.lists(st.lists(st.integers(0, 5), max_size=4), max_size=5), st.integers(1, 3), st.integers(1, 3))

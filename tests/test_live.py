@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from scripted import RATE, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import Word
-from simulagents.audio import write_wav
+from simulagents.audio.decoding import write_wav
 from simulagents.cli import main
-from simulagents.writers import WRITERS
+from simulagents.text.writers import WRITERS
 
 TASK = ["--model", "openai/whisper-tiny", "--source-lang", "es"]
 

@@ -40,7 +40,7 @@ def scored(capsys, folder):
 
 @pytest.mark.parametrize(
     ("file", "added", "changes"),
-    [("policies.py", "x = 1", True), ("policies.py", "# a remark", False), ("report/tables.py", "x = 1", False)],
+    [("policies/__init__.py", "x = 1", True), ("policies/__init__.py", "# a remark", False), ("report/tables.py", "x = 1", False)],
 )
 def test_the_digest_follows_the_code_that_decides_the_words(tmp_path, file, added, changes):
     copy = shutil.copytree(Path(simulagents.__file__).parent, tmp_path / "copy")

@@ -9,7 +9,7 @@ import pytest
 import sacrebleu
 
 from simulagents import InputError
-from simulagents.audio import write_wav
+from simulagents.audio.decoding import write_wav
 from simulagents.cli import main
 from simulagents.evaluation.testsets import match_talks
 from simulagents.files import read_text, short_names, without_folders

@@ -20,7 +20,7 @@ from omnisteval.io import load_resegmentation_inputs
 from websockets.sync.client import connect
 
 from simulagents import InputError, Options, Stream
-from simulagents.audio import read_whole, write_wav
+from simulagents.audio.decoding import read_whole, write_wav
 from simulagents.cli import main
 from simulagents.cli.demo import SAMPLE
 from simulagents.evaluation.logs import read_log

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import InputError, Options, Stream
-from simulagents.decoding import Search, beam_search
+from simulagents.engine.search import Search, beam_search
 from simulagents.policies import POLICIES
 from simulagents.segmented import SegmentedStream
-from simulagents.text import running_text
+from simulagents.text.words import running_text
 
 
 def written(text):

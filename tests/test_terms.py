@@ -9,7 +9,7 @@ from test_doa import MODEL
 from test_front_ends import BY_CLASS, TASK, log_lines, outputs, simuleval
 
 from simulagents import InputError, Options, Stream, load_model, read_terms
-from simulagents.audio import write_wav
+from simulagents.audio.decoding import write_wav
 from simulagents.cli import main
 
 PROSE = """We present MuST-C and test it with BERT, which Papi et al. (2023) also did.

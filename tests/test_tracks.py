@@ -14,8 +14,8 @@ from test_doa import FLAGS, make_talks
 from test_front_ends import log_lines, outputs, simuleval
 
 from simulagents import InputError
-from simulagents.audio import read_audio, read_whole, write_wav
-from simulagents.audio_check import check_audio
+from simulagents.audio.check import check_audio
+from simulagents.audio.decoding import read_audio, read_whole, write_wav
 from simulagents.cli import main
 
 RATE = 16_000

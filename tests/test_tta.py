@@ -15,12 +15,12 @@ from test_front_ends import log_lines, outputs, simuleval
 from transformers import WhisperConfig, WhisperForConditionalGeneration
 
 from simulagents import InputError, Options, Stream
-from simulagents.audio import read_whole, write_wav
+from simulagents.audio.decoding import read_whole, write_wav
 from simulagents.cli import main
-from simulagents.decoding import Search, sample_search
+from simulagents.engine.search import Search, sample_search
 from simulagents.models.decoder import Window
+from simulagents.models.families.whisper_network import Encoded, WhisperDecoder
 from simulagents.models.packing import packed
-from simulagents.models.whisper_network import Encoded, WhisperDecoder
 from simulagents.tta import adapter as adapter_module
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS

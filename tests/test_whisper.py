@@ -15,12 +15,12 @@ from test_audio import save
 from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
 
 from simulagents import InputError, Options, Stream, load_model
-from simulagents.audio import read_whole
-from simulagents.decoding import Search, beam_search, greedy_search
-from simulagents.lanes import interleave
+from simulagents.audio.decoding import read_whole
+from simulagents.engine.search import Search, beam_search, greedy_search
 from simulagents.models import decoder as decoder_module
 from simulagents.models import files
-from simulagents.models.whisper_network import convolve, thinned_frames
+from simulagents.models.families.whisper_network import convolve, thinned_frames
+from simulagents.models.lanes import interleave
 
 TINY = "openai/whisper-tiny"
 RATE = 16_000
@@ -220,7 +220,7 @@ def test_a_talk_is_transcribed_well_and_promptly(tiny, shared_data):
     from simulagents.evaluation.logs import LoggedTalk
     from simulagents.evaluation.scoring import Scores
     from simulagents.evaluation.testsets import Recording, read_segmentation
-    from simulagents.runner import run_recording
+    from simulagents.experiments.runner import run_recording
 
     folder = shared_data / "talks-en"
     line = run_recording(Stream(tiny, Options(source_lang="en")), Recording(folder / "audio/6930-81414.flac", None))

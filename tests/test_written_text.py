@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scripted import END, RATE, Revises, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import Options
-from simulagents.history import History
+from simulagents.engine.history import History
 from simulagents.policies import POLICIES
 from simulagents.segmented import SegmentedStream
-from simulagents.text import running_text
+from simulagents.text.words import running_text
 
 
 @pytest.mark.parametrize(

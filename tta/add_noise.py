@@ -12,7 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simulagents.audio import Samples, read_whole, write_wav
+from simulagents.audio import Samples
+from simulagents.audio.decoding import read_whole, write_wav
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.evaluation.testsets import TO_THE_END, write_segmentation

@@ -19,18 +19,19 @@ import numpy as np
 from tqdm import tqdm
 
 from simulagents import Options, load_model, running_text
-from simulagents.audio import SAMPLE_RATE, Samples, read_whole
+from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_whole
+from simulagents.audio.voice import VoiceDetector
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.bootstrap import Measure, interval
 from simulagents.evaluation.corpora import Corpus
 from simulagents.evaluation.wer import error_statistics
-from simulagents.jsonl import append_line, finished_lines
+from simulagents.files.jsonl import append_line, finished_lines
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import changed_options
 from simulagents.segmented import SegmentedStream
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS
-from simulagents.voice import VoiceDetector
 
 UNADAPTED = "none"
 

@@ -17,12 +17,12 @@ from simulagents.agents.states import StreamStates
 from simulagents.errors import InputError, at_key, exit_on_input_error
 from simulagents.evaluation.logs import own_fields
 from simulagents.evaluation.testsets import representative
+from simulagents.experiments.resuming import resume
+from simulagents.experiments.runner import new_stream, with_own_terms
 from simulagents.flags import add_recording_flags, fail_in_one_line
-from simulagents.languages import UNSPACED
 from simulagents.options import OPTION_NAMES, Options, overridden
-from simulagents.resuming import resume
-from simulagents.runner import new_stream, with_own_terms
-from simulagents.text import running_text
+from simulagents.text.languages import UNSPACED
+from simulagents.text.words import running_text
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel

@@ -12,7 +12,8 @@ from simuleval.data.dataloader import SpeechToTextDataloader, register_dataloade
 from simuleval.data.segments import Segment
 from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, SpeechToTextInstance
 
-from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
+from simulagents.audio.decoding import read_audio
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.testsets import (
     Recording,
@@ -20,10 +21,10 @@ from simulagents.evaluation.testsets import (
     read_segmentation,
     read_source_list,
     refuse_pipes,
+    with_terms,
 )
-from simulagents.runner import Damage
-from simulagents.terms import with_terms
-from simulagents.text import is_mostly_unspaced
+from simulagents.experiments.runner import Damage
+from simulagents.text.words import is_mostly_unspaced
 
 NAME = "simulagents"
 

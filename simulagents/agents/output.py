@@ -14,7 +14,7 @@ from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.logs import LoggedTalk, missing_indices
 from simulagents.evaluation.tidying import tidied, untidiness
 from simulagents.files import sole_writer, unused_name
-from simulagents.jsonl import finished_lines
+from simulagents.files.jsonl import finished_lines
 
 logger = logging.getLogger("simulagents")
 

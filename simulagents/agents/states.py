@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from simuleval.agents.states import AgentStates
 from simuleval.data.segments import Segment
 
-from simulagents.audio import Resampler, Samples
+from simulagents.audio import Samples
+from simulagents.audio.decoding import Resampler
 from simulagents.evaluation.testsets import Recording
 
 if TYPE_CHECKING:
-    from simulagents.history import History
+    from simulagents.engine.history import History
     from simulagents.stream import Stream
 
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 import simulagents
-from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples, read_audio
-from simulagents.audio_check import check_audio
+from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
+from simulagents.audio.check import check_audio
+from simulagents.audio.decoding import read_audio
+from simulagents.checks.quality import Finding, scored, scored_on_bundled_speech
 from simulagents.errors import InputError
 from simulagents.files import SAMPLE, read_text, unused_name
 from simulagents.options import EXACT, Options
-from simulagents.quality_check import Finding, scored, scored_on_bundled_speech
-from simulagents.text import running_text
+from simulagents.text.words import running_text
 
 if TYPE_CHECKING:
     from simulagents.models.checkpoint import Checkpoint
@@ -64,7 +65,7 @@ def execute(args: Namespace) -> None:
 
 
 def _against_transformers(model: Checkpoint, audio: Samples, options: Options, picture: Path) -> list[Finding]:
-    from simulagents.selftest import SelfTest
+    from simulagents.checks.selftest import SelfTest
 
     precision = model.resolve(options).precision
     exact = model.prepare(options.replace(exact=True, precision=precision, **dict.fromkeys(EXACT)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simulagents.errors import InputError, at_key
 from simulagents.evaluation import comet
-from simulagents.sweeps.config import read_config
+from simulagents.experiments.config import read_config
 
 
 def gpu_list(text: str) -> list[int]:
@@ -41,11 +41,11 @@ def execute(args: Namespace) -> None:
             if config.comet and spec.corpus.source_lang != spec.corpus.target_lang:
                 comet.require_transcripts(test_sets[name].segmentation.values())
 
+    from simulagents.experiments import workers
+    from simulagents.experiments.folders import claim
+    from simulagents.experiments.results import collect, write_index
+    from simulagents.experiments.sweep import Sweep
     from simulagents.report import write_report
-    from simulagents.sweeps import workers
-    from simulagents.sweeps.folders import claim
-    from simulagents.sweeps.results import collect, write_index
-    from simulagents.sweeps.sweep import Sweep
 
     with at_key(str(args.config)):
         sweep = Sweep(config, test_sets, args.output, args.batch, args.report_only)

@@ -6,7 +6,7 @@ from pathlib import Path
 from simulagents.errors import InputError
 from simulagents.evaluation.conversion import simuleval_lines, simulstream_lines
 from simulagents.evaluation.logs import read_log
-from simulagents.jsonl import write_lines
+from simulagents.files.jsonl import write_lines
 
 
 def add_flags(parser: ArgumentParser) -> None:

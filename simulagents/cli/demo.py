@@ -6,10 +6,10 @@ import simulagents
 from simulagents.cli.score import table
 from simulagents.evaluation.logs import LoggedTalk
 from simulagents.evaluation.testsets import Recording, read_segmentation
+from simulagents.experiments.runner import run_recording
 from simulagents.files import SAMPLE, read_text
 from simulagents.options import Options
-from simulagents.runner import run_recording
-from simulagents.text import Word, running_text
+from simulagents.text.words import Word, running_text
 
 
 def add_flags(parser: ArgumentParser) -> None:

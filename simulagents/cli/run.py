@@ -9,7 +9,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 import simulagents
-from simulagents.audio import STANDARD_INPUT
+from simulagents.audio.decoding import STANDARD_INPUT
+from simulagents.audio.live import stop_on_ctrl_c
 from simulagents.cli.score import table
 from simulagents.errors import InputError
 from simulagents.evaluation.logs import LoggedTalk
@@ -20,19 +21,18 @@ from simulagents.evaluation.testsets import (
     read_segmentation,
     read_source_list,
     representative,
+    with_terms,
 )
+from simulagents.experiments.processor_config import processor_options
+from simulagents.experiments.resuming import resume
+from simulagents.experiments.runner import new_stream, run_recording, with_own_terms
 from simulagents.files import sole_writer
+from simulagents.files.jsonl import append_line, write_lines
+from simulagents.files.settings import read_settings
 from simulagents.flags import add_recording_flags, add_segmentation_flags
-from simulagents.jsonl import append_line, write_lines
-from simulagents.live import stop_on_ctrl_c
 from simulagents.options import Options
-from simulagents.processor_config import processor_options
-from simulagents.resuming import resume
-from simulagents.runner import new_stream, run_recording, with_own_terms
-from simulagents.settings import read_settings
-from simulagents.terms import with_terms
-from simulagents.text import Word
-from simulagents.writers import WRITERS
+from simulagents.text.words import Word
+from simulagents.text.writers import WRITERS
 
 
 def add_flags(parser: ArgumentParser) -> None:

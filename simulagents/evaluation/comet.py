@@ -13,7 +13,7 @@ from simulagents.environments import COMET
 from simulagents.errors import InputError, one_line
 from simulagents.evaluation.testsets import Segment
 from simulagents.files import fingerprint
-from simulagents.jsonl import finished_lines
+from simulagents.files.jsonl import finished_lines
 
 if TYPE_CHECKING:
     from simulagents.evaluation.scoring import Scores

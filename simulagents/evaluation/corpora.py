@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from simulagents.audio import Track
+from simulagents.audio.decoding import Track
 from simulagents.errors import InputError
 from simulagents.evaluation.testsets import (
     TO_THE_END,

@@ -4,7 +4,7 @@ from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from simulagents.evaluation.scoring import Scores
-from simulagents.text import looped_tokens
+from simulagents.text.words import looped_tokens
 
 STALL_MS = 15_000
 _LONGEST_LOOP = 160  # words that are looked back on

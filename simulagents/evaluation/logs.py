@@ -15,8 +15,8 @@ from simulagents.errors import InputError
 from simulagents.evaluation.simulstream_log import is_simulstream_line, recordings_of
 from simulagents.evaluation.tidying import tidied
 from simulagents.files import read_text
-from simulagents.jsonl import is_whole
-from simulagents.text import units_of
+from simulagents.files.jsonl import is_whole
+from simulagents.text.words import units_of
 
 logger = logging.getLogger(__name__)
 

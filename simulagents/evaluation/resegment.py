@@ -13,7 +13,7 @@ from omnisteval.alignment import Word, process_alignment
 from omnisteval.tokenization import tokenize_words
 
 from simulagents.evaluation.alignment import align
-from simulagents.languages import UNSPACED
+from simulagents.text.languages import UNSPACED
 
 
 def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language: str) -> list[list[int]]:

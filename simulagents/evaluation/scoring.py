@@ -22,7 +22,7 @@ from simulagents.evaluation.testsets import TO_THE_END, MissingTalksError, Segme
 from simulagents.evaluation.tidying import tidied, untidiness
 from simulagents.evaluation.wer import error_statistics
 from simulagents.files import without_folders
-from simulagents.languages import UNSPACED, language_code
+from simulagents.text.languages import UNSPACED, language_code
 
 # Each metric's key in `score --json`, and its name in SimulEval and in tables.
 QUALITY = {"wer": "WER", "bleu": "BLEU", "chrf": "chrF"}

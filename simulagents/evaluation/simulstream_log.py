@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from simulagents.text import byte_level_bytes, is_mostly_unspaced, spaced_units
+from simulagents.text.vocabulary import byte_level_bytes
+from simulagents.text.words import is_mostly_unspaced, spaced_units
 
 
 def is_simulstream_line(line: Any) -> bool:

@@ -12,10 +12,12 @@ from typing import Any
 
 import yaml
 
-from simulagents.audio import SAMPLES_PER_MS, STANDARD_INPUT, Track, read_audio
-from simulagents.audio_check import check_audio
+from simulagents.audio import SAMPLES_PER_MS
+from simulagents.audio.check import check_audio
+from simulagents.audio.decoding import STANDARD_INPUT, Track, read_audio
 from simulagents.errors import InputError, shown
 from simulagents.files import fingerprint, read_text
+from simulagents.text.terms import read_terms
 
 _SEGMENTS_MEGABYTES = 16  # about 150,000 segments
 _MOST_FOLDERS = 32  # that tell two paths apart
@@ -243,3 +245,16 @@ def _endings(path: PureWindowsPath, name: str) -> list[tuple[str, ...]]:
     """The name with all the folders above it, and then with ever fewer."""
     folders = path.parent.parts[-_MOST_FOLDERS:]
     return [(*folders[start:], name) for start in range(len(folders) + 1)]
+
+
+def with_terms(recordings: list[Recording], context: Path | None, contexts: Path | None) -> list[Recording]:
+    """From one file for all the recordings, or from a list with a file for each."""
+    if context:
+        found = [read_terms(context)] * len(recordings)
+    elif contexts:
+        if len(paths := read_source_list(contexts)) != len(recordings):
+            raise InputError(f"{contexts} lists {len(paths)} files, but there are {len(recordings)} recordings")
+        found = list(map(read_terms, paths))
+    else:
+        return recordings
+    return [replace(recording, terms=terms) for recording, terms in zip(recordings, found, strict=True)]

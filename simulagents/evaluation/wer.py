@@ -10,8 +10,8 @@ from rapidfuzz.distance import Levenshtein
 from whisper_normalizer.basic import BasicTextNormalizer
 from whisper_normalizer.english import EnglishTextNormalizer
 
-from simulagents.languages import UNSPACED
-from simulagents.text import units_of
+from simulagents.text.languages import UNSPACED
+from simulagents.text.words import units_of
 
 # The normaliser drops what is in brackets. In a whole talk, "p < 0.05" would take all up to the next "[Applause]".
 _UNCLOSED_BRACKET = re.compile(r"[<\[](?![^<>\[\]]{0,300}[>\]])|\((?![^()]{0,300}\))")

@@ -8,7 +8,7 @@ import transformers
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.choice import chosen_model
-from simulagents.models.fairseq2_s2t import Fairseq2S2t
+from simulagents.models.families.fairseq2_s2t import Fairseq2S2t
 from simulagents.models.family import Family
 from simulagents.models.files import naming_the_model
 from simulagents.options import Options
@@ -65,4 +65,4 @@ def read_checkpoint(name: str) -> Checkpoint:
         if family not in FAMILIES:
             raise InputError(f"{name} is a {family} model; supported: {', '.join(FAMILIES)}")
         module, class_name = FAMILIES[family].split(".")
-        return getattr(importlib.import_module(f"{__name__}.{module}"), class_name)(name, path, revision)
+        return getattr(importlib.import_module(f"{__name__}.families.{module}"), class_name)(name, path, revision)

@@ -22,7 +22,8 @@ from simulagents.models.hardware import DTYPES, device_map
 from simulagents.models.packing import pack_layers
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options
-from simulagents.text import Vocabulary, fit_terms
+from simulagents.text import Vocabulary
+from simulagents.text.words import fit_terms
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import logging
 
 from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
-from simulagents.languages import language_code, language_name
 from simulagents.options import Options
+from simulagents.text.languages import language_code, language_name
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def _whisper_languages() -> set[str]:
 
 @functools.cache  # so that it is said once
 def _other_than_whisper(source: str | None, target: str) -> str:
-    from simulagents.models.canary import LANGUAGES
+    from simulagents.models.families.canary import LANGUAGES
 
     if source == "en" and target in LANGUAGES:
         name, about = "nvidia/canary-1b-v2", "4 GB"

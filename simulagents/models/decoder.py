@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from transformers import DynamicCache, EncoderDecoderCache
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
-from simulagents.lanes import ask, in_lane
 from simulagents.models.attention import Attended, separate_streams
+from simulagents.models.lanes import ask, in_lane
 from simulagents.models.tap import AttentionTap, Heads
 
 Network = Any  # a model of transformers

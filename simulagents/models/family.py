@@ -8,11 +8,11 @@ import numpy as np
 
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.errors import InputError
-from simulagents.languages import UNPUNCTUATED, UNSPACED, language_name
 from simulagents.models.hardware import choose_hardware
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options, parse_indices
 from simulagents.text import Vocabulary
+from simulagents.text.languages import UNPUNCTUATED, UNSPACED, language_name
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
 _FOR_ANY_LANGUAGE = ("max_audio_ms", "padding_stride", "freeze_ms", "terms_tokens")

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
-from simulagents.lanes import in_lane
-from simulagents.languages import language_name
 from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.models.decoder import Network, TappedDecoder, Window
+from simulagents.models.lanes import in_lane
 from simulagents.models.protocols import Decoder
 from simulagents.models.tokens import unspaced_twins
 from simulagents.options import Options
 from simulagents.text import Vocabulary
+from simulagents.text.languages import language_name
 
 Inputs = dict[str, torch.Tensor]
 

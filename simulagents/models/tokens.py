@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import Any
 
 from simulagents.errors import InputError
-from simulagents.text import Vocabulary, byte_level_bytes
+from simulagents.text import Vocabulary
+from simulagents.text.vocabulary import byte_level_bytes
 
 # Tags that some checkpoints don't mark as special: <asr_text>, <|pnc|>, __deu__.
 _TAG = re.compile(r"<\S+>|__\w+__")

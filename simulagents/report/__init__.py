@@ -8,10 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import simulagents
 from simulagents.evaluation.bootstrap import RESAMPLES
+from simulagents.experiments.folders import slugs
+from simulagents.experiments.results import Result
 from simulagents.files import write_atomically
 from simulagents.report import figures, tables
-from simulagents.sweeps.folders import slugs
-from simulagents.sweeps.results import Result
 
 
 def write_report(folder: Path, title: str, results: Sequence[Result], failures: Sequence[tuple[str, str]]) -> str:

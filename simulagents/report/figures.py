@@ -12,9 +12,9 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from simulagents.experiments.results import Result
 from simulagents.report.tables import NAMES
 from simulagents.submission import REGIMES
-from simulagents.sweeps.results import Result
 
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]  # safe for the colour-blind
 _MARKERS = "os^Dv"

@@ -9,7 +9,7 @@ from pathlib import Path
 from tabulate import tabulate
 
 from simulagents.evaluation.scoring import LATENCY, QUALITY
-from simulagents.sweeps.results import Result
+from simulagents.experiments.results import Result
 
 NAMES = QUALITY | LATENCY | {"comet": "COMET", "long_yaal_ca": "LongYAAL, aware"}
 LATENCIES = ["long_yaal", "long_yaal_ca", "stream_laal"]

@@ -20,7 +20,7 @@ from simulagents.evaluation.conversion import simulstream_lines
 from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import bleu_tokenizer_for
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names
-from simulagents.jsonl import write_lines
+from simulagents.files.jsonl import write_lines
 from simulagents.provenance import code_digest
 from simulagents.submission.choice import Entry
 from simulagents.submission.validation import scoring_config, validate

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from simulagents.audio import NO_SAMPLES
+from simulagents.experiments.processor_config import processor_options
+from simulagents.files.settings import read_settings
 from simulagents.models import read_checkpoint
-from simulagents.processor_config import processor_options
-from simulagents.settings import read_settings
 
 if __name__ == "__main__":
     options = processor_options(read_settings(Path(sys.argv[1])))

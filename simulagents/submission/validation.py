@@ -14,10 +14,10 @@ from simulagents.evaluation.diagnosis import stalls
 from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
 from simulagents.evaluation.testsets import read_segmentation, write_segmentation
-from simulagents.languages import UNSPACED
-from simulagents.processor_config import processor_options
-from simulagents.settings import read_settings
+from simulagents.experiments.processor_config import processor_options
+from simulagents.files.settings import read_settings
 from simulagents.submission import REGIMES, in_regime
+from simulagents.text.languages import UNSPACED
 
 
 def validate(bundle: Path, regime: str) -> dict[str, dict[str, float]]:

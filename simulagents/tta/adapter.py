@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import nn
 
 from simulagents.audio import SAMPLE_RATE, Samples
-from simulagents.decoding import Search, best_beams, greedy_search, sample_search
+from simulagents.engine.search import Search, best_beams, greedy_search, sample_search
 from simulagents.errors import InputError
 from simulagents.models.decoder import Network
+from simulagents.models.families.whisper import Whisper
+from simulagents.models.families.whisper_network import Encoded, WhisperDecoder, convolve, transform
 from simulagents.models.protocols import SpeechModel
-from simulagents.models.whisper import Whisper
-from simulagents.models.whisper_network import Encoded, WhisperDecoder, convolve, transform
 from simulagents.options import Options
 from simulagents.tta.losses import METHODS
 from simulagents.tta.tree import score_candidates

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from simulagents.models.whisper_network import WhisperDecoder
+from simulagents.models.families.whisper_network import WhisperDecoder
 
 _FLOOR = -50  # for log-probabilities: a banned token's would make the entropy NaN, and denormals are slow
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulagents.audio import SAMPLE_RATE, Samples
-from simulagents.history import History, quietest_point
+from simulagents.engine.history import History, quietest_point
 
 _SHORTEST = 5 * SAMPLE_RATE
 _LONGEST = 20 * SAMPLE_RATE

@@ -1,0 +1,1 @@
+"""Checks a checkpoint against transformers' own computation and against human references."""

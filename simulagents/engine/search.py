@@ -1,0 +1,186 @@
+"""Greedy search, beam search and sampling. They see a model only as a `Decoder`."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
+
+from simulagents.models.protocols import Decoder
+from simulagents.options import Options
+from simulagents.text import Vocabulary
+from simulagents.text.words import looped_tokens
+
+Ending = Literal["end", "withheld", "budget", "loop"]
+Row = NDArray[np.float32]
+
+_FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: list[int]  # what follows the prefix
+    rows: list[Row]  # the attention over the audio of each prefix token, then of each new one
+    ending: Ending | None = None
+
+    def alignment(self, z_score: bool) -> Row:
+        rows = np.stack(self.rows)
+        if not z_score or len(rows) < _FEWEST_ROWS_TO_STANDARDISE:
+            return rows
+        # Some positions draw attention from every token. Standardising each over the tokens removes that.
+        return (rows - rows.mean(0)) / np.maximum(rows.std(0), np.finfo(rows.dtype).tiny)
+
+    def peaks(self, z_score: bool = False) -> list[int]:
+        """The most attended audio position of each token."""
+        return self.alignment(z_score).argmax(1).tolist() if self.rows else []
+
+
+@dataclass(frozen=True)
+class Search:
+    prefix: Sequence[int]  # forced: it has been written already
+    end_tokens: Collection[int]
+    budget: int
+    withholds: Callable[[Hypothesis], bool] = lambda _: False  # true once further tokens would change nothing
+    processors: Sequence[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = ()  # as `generate` takes them
+
+    @classmethod
+    def of(cls, prefix: Sequence[int], vocabulary: Vocabulary, budget: int, options: Options) -> Self:
+        """With the options' repetition controls."""
+        penalty, ngram = options.repetition_penalty or 1, options.no_repeat_ngram
+        processors = [RepetitionPenaltyLogitsProcessor(penalty)] if penalty != 1 else []
+        processors += [NoRepeatNGramLogitsProcessor(ngram)] if ngram else []
+        return cls(prefix, vocabulary.end_tokens, budget, processors=processors)
+
+    def process(self, prompt: list[int], texts: list[list[int]], scores: torch.Tensor) -> torch.Tensor:
+        """As in `generate`, the prompt counts as earlier tokens."""
+        for processor in self.processors:
+            earlier = torch.tensor([[*prompt, *self.prefix, *text] for text in texts], device=scores.device)
+            scores = processor(earlier, scores)
+        return scores
+
+    def extend(self, hypothesis: Hypothesis, token: int, row: Row) -> Hypothesis:
+        if token in self.end_tokens:
+            return Hypothesis(hypothesis.tokens, hypothesis.rows, "end")
+        longer = Hypothesis([*hypothesis.tokens, token], [*hypothesis.rows, row])
+        if surplus := looped_tokens([*self.prefix, *longer.tokens]):
+            kept = max(len(longer.tokens) - surplus, 0)
+            return Hypothesis(longer.tokens[:kept], longer.rows[: len(self.prefix) + kept], "loop")
+        if self.withholds(longer):
+            return Hypothesis(longer.tokens, longer.rows, "withheld")
+        return Hypothesis(longer.tokens, longer.rows, "budget" if len(longer.tokens) >= self.budget else None)
+
+
+def _feed(decoder: Decoder, tokens: list[list[int]], predictions: int) -> tuple[torch.Tensor, Row]:
+    logits, rows = decoder.feed(torch.tensor(tokens), predictions)
+    if rows.isnan().any() or logits.amax(-1).isnan().any():
+        raise FloatingPointError("the model gave NaN attention or logits; try precision fp32")
+    return logits, rows.numpy()
+
+
+def _prefill(decoder: Decoder, search: Search, draft: Sequence[int]) -> tuple[torch.Tensor, Row, Hypothesis]:
+    """One pass over all known text. Gives the logits and rows of each draft token and of the one after."""
+    logits, (rows,) = _feed(decoder, [[*decoder.prompt, *search.prefix, *draft]], len(draft) + 1)
+    return logits[0], rows[len(search.prefix) :], Hypothesis([], list(rows[: len(search.prefix)]))
+
+
+def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -> Hypothesis:
+    """`draft` is a guess at the result. It saves a pass for each token it gets right, and changes nothing."""
+
+    def best(logits: torch.Tensor) -> int:
+        return int(search.process(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
+
+    # A model closes cut-off speech alike at each chunk. Tried after every token, that mark saves the last pass.
+    closing = draft[-1:] if getattr(decoder, "guesses_are_free", False) else ()
+    guess = draft[: search.budget - 1]
+    logits, rows, hypothesis = _prefill(decoder, search, guess)
+    while True:
+        for index, row in enumerate(rows):
+            token = best(logits[index])
+            hypothesis = search.extend(hypothesis, token, row)
+            if hypothesis.ending or index == len(guess) or token != guess[index]:
+                decoder.rewind(len(guess) - index)
+                break
+        if hypothesis.ending:
+            return hypothesis
+        guess = closing[: search.budget - 1 - len(hypothesis.tokens)]
+        (logits,), (rows,) = _feed(decoder, [[hypothesis.tokens[-1], *guess]], 1 + len(guess))
+
+
+def best_hypothesis(decoder: Decoder, search: Search, beams: int, draft: Sequence[int]) -> Hypothesis:
+    return beam_search(decoder, search, beams) if beams > 1 else greedy_search(decoder, search, draft)
+
+
+def beam_search(decoder: Decoder, search: Search, width: int) -> Hypothesis:
+    return best_beams(decoder, search, width)[0]
+
+
+def best_beams(decoder: Decoder, search: Search, width: int) -> list[Hypothesis]:
+    """The best by mean log-probability, once `width` have stopped and no running one beats them."""
+    logits, rows, root = _prefill(decoder, search, ())
+    beams, scores = [root], [0.0]
+    stopped: list[tuple[float, Hypothesis]] = []
+    while True:
+        steps = search.process(decoder.prompt, [beam.tokens for beam in beams], logits.log_softmax(-1))
+        length = len(beams[0].tokens) + 1
+        survivors: list[tuple[Hypothesis, float, int]] = []
+        for rank, (score, parent, token) in enumerate(_best_continuations(steps, scores, 2 * width)):
+            if len(survivors) == width:
+                break
+            child = search.extend(beams[parent], token, rows[parent])
+            if not child.ending:
+                survivors.append((child, score, parent))
+            elif rank < width:
+                stopped.append((_merit(child, score, length), child))
+        stopped = sorted(stopped, key=lambda scored: -scored[0])[:width]
+        running = (_merit(child, score, length) for child, score, _ in survivors)
+        if not survivors or (len(stopped) == width and stopped[-1][0] >= max(running)):
+            return [hypothesis for _, hypothesis in stopped]
+        beams, scores, parents = map(list, zip(*survivors, strict=True))
+        logits, rows = _advance(decoder, beams, parents)
+
+
+def _merit(hypothesis: Hypothesis, log_prob: float, length: int) -> float:
+    """The mean log-probability, but a repetition earns no length. Else a loop would win that varies enough to go on."""
+    tokens = hypothesis.tokens
+    runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
+    repeated = len(runs) - len(set(runs)) + (length - len(tokens)) * (hypothesis.ending == "loop")
+    return log_prob / max(length - repeated, 1)
+
+
+def _best_continuations(steps: torch.Tensor, scores: list[float], count: int) -> Iterator[tuple[float, int, int]]:
+    """Their total score, beam and token."""
+    steps, tokens = steps.topk(min(count, steps.shape[1]))
+    best = (steps + steps.new_tensor(scores)[:, None]).flatten().topk(min(count, steps.numel()))
+    beams = best.indices // steps.shape[1]
+    return zip(best.values.tolist(), beams.tolist(), tokens.flatten()[best.indices].tolist(), strict=True)
+
+
+def sample_search(decoder: Decoder, search: Search, count: int, generator: torch.Generator) -> list[Hypothesis]:
+    """Independent samples. Those that agree so far share one beam."""
+    logits, rows, root = _prefill(decoder, search, ())
+    beams, sizes, stopped = [root], [count], []
+    while True:
+        cumulative = search.process(decoder.prompt, [beam.tokens for beam in beams], logits).softmax(-1).cumsum(-1)
+        draws = torch.rand(len(beams), max(sizes), generator=generator).to(cumulative) * cumulative[:, -1:]
+        survivors = []
+        for parent, tokens in enumerate(torch.searchsorted(cumulative, draws, right=True).tolist()):
+            for token, size in Counter(tokens[: sizes[parent]]).items():
+                child = search.extend(beams[parent], token, rows[parent])
+                if child.ending:
+                    stopped += [child] * size
+                else:
+                    survivors.append((child, size, parent))
+        if not survivors:
+            return stopped
+        beams, sizes, parents = map(list, zip(*survivors, strict=True))
+        logits, rows = _advance(decoder, beams, parents)
+
+
+def _advance(decoder: Decoder, beams: list[Hypothesis], parents: list[int]) -> tuple[torch.Tensor, Row]:
+    decoder.select(parents)
+    logits, rows = _feed(decoder, [beam.tokens[-1:] for beam in beams], 1)
+    return logits[:, 0], rows[:, 0]

@@ -1,0 +1,1 @@
+"""Runs over test sets, and sweeps of such runs."""

@@ -1,0 +1,120 @@
+"""A run's folder. Its name holds a digest of all that decides its results, so other results never get into it."""
+
+import dataclasses
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from simulagents.errors import InputError
+from simulagents.evaluation.corpora import TestSet
+from simulagents.experiments.config import Run
+from simulagents.files import read_text, unused_name, write_atomically
+from simulagents.options import Options, changed_options
+from simulagents.provenance import code_digest
+
+RUN_FORMAT = 1
+_REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json")
+_PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy")
+
+
+def claim(output: Path) -> None:
+    """Mark the folder as a comparison's, unless that would put files of others at risk."""
+    marker = output / ".simulagents"
+    if not marker.exists() and (taken := [name for name in _REPORT if (output / name).exists()]):
+        raise InputError(f"{output / taken[0]} is not from a comparison, and would be replaced; give another --output")
+    output.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+
+
+def keep_earlier_report(output: Path, runs: Collection[tuple[str, str]]) -> None:
+    """Move it aside if it has a run, by test set and by folder or system, that is not among `runs`."""
+    earlier = json.loads(read_text(index))["runs"] if (index := output / "results.json").exists() else []
+    if any((run["test_set"], run["folder"] or run["system"]) not in runs for run in earlier):
+        (aside := unused_name(output / "earlier-report")).mkdir()
+        for name in _REPORT:
+            if (output / name).exists():
+                (output / name).rename(aside / name)
+        print(f"The earlier report had other runs, and is now in {aside}", file=sys.stderr)
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w=.,+-]+", "-", text).strip(".-")[:60] or "_"
+
+
+def slugs(names: Iterable[str]) -> dict[str, str]:
+    """A file name for each. Where two would be the same, on a disk that ignores case too, the later gets a digest."""
+    found: dict[str, str] = {}
+    for name in names:
+        taken = slug(name).casefold() in map(str.casefold, found.values())
+        found[name] = slug(name) + taken * f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return found
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    run: Run
+    path: Path
+    recordings: int
+
+    @classmethod
+    def of(cls, run: Run, resolved: Options, runs: Path, test_set: TestSet, model_identity: str) -> list[RunFolder]:
+        """The run's folders under `runs`, as other code or defaults made them, and last the one for today's."""
+        # Only what was given, so that a version with more options finds the same folders.
+        given = run.options.replace(model=None).given
+        spans = run.options.policy == "offline"
+        audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
+        system, folders = runs / slug(run.system), list[RunFolder]()
+        while not folders or folders[-1]._changes(dataclasses.asdict(resolved)).keys() - {"precision"}:
+            content = json.dumps([given, model_identity, audio, len(folders)], sort_keys=True)
+            digest = hashlib.sha256(content.encode()).hexdigest()[:10]
+            name = f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest
+            # The label changes when a value is added to the grid, and the run stays the same.
+            folders.append(cls(run, next(system.glob(f"*{digest}"), system / name), len(test_set.recordings)))
+        return folders
+
+    def _changes(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The recorded options that differ from these, and the recorded code if it is not today's."""
+        if not (file := self.path / "run.json").exists():
+            return {}
+        recorded = json.loads(read_text(file))
+        before = recorded["options"] | {"code": recorded.get("code")}
+        changed = changed_options(before, options | {"code": code_digest()})
+        return {name: before.get(name) for name in changed if name not in ("model", "terms")}
+
+    @property
+    def log(self) -> Path:
+        return self.path / "instances.log"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def finished(self) -> bool:
+        return self.log.exists() and self.log.read_bytes().count(b"\n") >= self.recordings
+
+    def start(self, settings: dict[str, Any], resuming: bool) -> None:
+        """Record the resolved settings, or check them against those of the recordings that are done."""
+        if resuming:
+            if changes := self._changes(settings["options"]):
+                name, value = changes.popitem()
+                raise InputError(
+                    f"it was begun with {name}={value}, and would go on with {(settings | settings['options'])[name]}; "
+                    f"run it where it was begun, or delete {self.path}"
+                )
+            return
+        about = {
+            "format": RUN_FORMAT,
+            "test_set": self.run.test_set,
+            "system": self.run.system,
+            "label": self.run.label,
+        }
+        versions = {package: version(package) for package in _PACKAGES}
+        common = {key: value for key, value in settings.items() if key != "segments_digest"}  # that is one talk's
+        write_atomically(self.path / "run.json", json.dumps(about | common | {"versions": versions}, indent=2))

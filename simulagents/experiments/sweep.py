@@ -1,0 +1,151 @@
+"""Checks all runs of a config, and carries out those that are not finished."""
+
+import dataclasses
+import functools
+import gc
+import itertools
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path, PureWindowsPath
+
+import torch
+from filelock import FileLock
+
+from simulagents.errors import InputError, at_key, explain
+from simulagents.evaluation.corpora import TestSet
+from simulagents.evaluation.logs import LoggedTalk, read_log
+from simulagents.evaluation.scoring import Scores
+from simulagents.evaluation.testsets import representative
+from simulagents.experiments.config import Config, OutsideLog, Run
+from simulagents.experiments.folders import RunFolder, slugs
+from simulagents.experiments.recordings import stream_recordings
+from simulagents.experiments.runner import with_own_terms
+from simulagents.experiments.target import search_cutoff
+from simulagents.files import LOCK
+from simulagents.models import read_model
+from simulagents.models.choice import chosen_model
+from simulagents.models.family import Family
+from simulagents.models.lanes import interleave
+from simulagents.options import Options
+from simulagents.segmented import for_segments
+
+
+def model_name(run: Run) -> str:
+    return chosen_model(run.options)
+
+
+def _weights(run: Run) -> tuple[str, ...]:
+    return model_name(run), run.options.device, run.options.precision or ("fp32" if run.options.exact else "")
+
+
+class Sweep:
+    """It holds no weights, so it can be sent to a worker."""
+
+    def __init__(
+        self, config: Config, test_sets: dict[str, TestSet], output: Path, batch: int = 1, reports_only: bool = False
+    ) -> None:
+        self.config, self.test_sets, self.output = config, test_sets, output.absolute()
+        self.batch, self._reports_only, self.slugs = batch, reports_only, slugs(config.test_sets)
+        self._identities: dict[str, str] = {}
+        self._resolved: dict[tuple[str, Options], Options] = {}
+        read = functools.cache(read_model)
+        for row in config.rows:
+            with at_key(f"systems.{row.system}, on {row.test_set}"):
+                if isinstance(row, OutsideLog):
+                    self.outside_scores(row)
+                    continue
+                model = read(model_name(row))
+                self._identities[model.name] = model.identity
+                options = with_own_terms(for_segments(row.options), representative(test_sets[row.test_set].recordings))
+                options = options.replace(device="cpu")  # the device may exist only where the run is carried out
+                self._resolved[row.test_set, row.options] = model.resolve(options.with_policy_defaults())
+
+    def folder(self, run: Run) -> RunFolder:
+        if run.latency_target_ms:
+            resolved = self._resolved[run.test_set, run.options.replace(cutoff_ms=None)]
+            resolved = resolved.replace(cutoff_frames=None, cutoff_ms=run.options.cutoff_ms)
+        else:
+            resolved = self._resolved[run.test_set, run.options]
+        runs, identity = self.output / "runs" / self.slugs[run.test_set], self._identities[model_name(run)]
+        folders = RunFolder.of(run, resolved, runs, self.test_sets[run.test_set], identity)
+        finished = (folder for folder in reversed(folders) if self._reports_only and folder.finished)
+        return next(finished, folders[-1])
+
+    def scores(self, folder: RunFolder) -> Scores:
+        """The folder's digest vouches for the audio, even if it has moved since."""
+        talks = sorted(read_log(folder.log), key=lambda talk: talk.index or 0)
+        pairs = zip(talks, self.test_sets[folder.run.test_set].recordings, strict=True)
+        moved = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
+        return self._scores(moved, folder.run.test_set)
+
+    def outside_scores(self, log: OutsideLog) -> Scores:
+        talks = read_log(log.path)
+        if self.config.test_sets[log.test_set].limit:
+            wanted = {recording.path.stem for recording in self.test_sets[log.test_set].recordings}
+            talks = [talk for talk in talks if PureWindowsPath(talk.source).stem in wanted]
+        return self._scores(talks, log.test_set)
+
+    def _scores(self, talks: Sequence[LoggedTalk], test_set: str) -> Scores:
+        return Scores(talks, self.test_sets[test_set].segmentation, self.config.test_sets[test_set].corpus.target_lang)
+
+    def folders(self, run: Run, carry_out: Callable[[RunFolder], None] = lambda _: None) -> list[RunFolder]:
+        """One, or for a latency target those of the search so far. `carry_out` gets each that is not finished."""
+        found = []
+
+        def finish(trial: Run) -> bool:
+            found.append(folder := self.folder(trial))
+            if not folder.finished:
+                carry_out(folder)
+            return folder.finished
+
+        def latency_of(cutoff: int) -> float | None:
+            label = ", ".join(filter(None, [run.label, f"cutoff_ms={cutoff}"]))
+            trial = dataclasses.replace(run, label=label, options=run.options.replace(cutoff_ms=cutoff))
+            return self.scores(found[-1]).latency("long_yaal") if finish(trial) else None
+
+        if run.latency_target_ms:
+            search_cutoff(run.latency_target_ms, latency_of)
+        else:
+            finish(run)
+        return found
+
+    def unfinished(self) -> list[Run]:
+        """Those of one model together."""
+        runs = [run for run in self.config.runs if not self.folders(run)[-1].finished]
+        return sorted(runs, key=_weights)
+
+    def work(self, runs: Sequence[Run]) -> None:
+        """A run that fails leaves its reason in its folder, and the next one starts."""
+        for (name, *_), sharing in itertools.groupby(runs, key=_weights):
+            self._work_on(list(sharing), functools.cache(functools.partial(read_model, name)))
+            gc.collect()  # the next model, or COMET, might not fit beside these weights
+            torch.cuda.empty_cache()
+
+    @torch.inference_mode()  # here, since lanes would switch it off for each other
+    def _work_on(self, runs: Sequence[Run], model: Callable[[], Family]) -> None:
+        def do(run: Run, width: int) -> None:
+            try:
+                self.folders(run, lambda folder: carry_out(folder, width))
+            except Exception as error:  # in making its folder, or in scoring a trial
+                print(f"{run} failed: {explain(error)}", file=sys.stderr)
+
+        def carry_out(folder: RunFolder, width: int) -> None:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            with FileLock(folder.path / LOCK):  # a worker of an earlier call may still be at it
+                folder.error.unlink(missing_ok=True)
+                try:
+                    if model().identity != self._identities[model().name]:
+                        raise InputError(f"{model().name} has changed since the comparison began; run it again")
+                    stream_recordings(folder, self.test_sets[folder.run.test_set].recordings, model(), width)
+                except Exception as error:
+                    print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)
+                    folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
+
+        # An adapted model has weights of its own, and two searches for a latency could meet in one folder.
+        alone = [run for run in runs if run.options.tta or run.latency_target_ms]
+        together = {self.folder(run).path: run for run in runs if not (run.options.tta or run.latency_target_ms)}
+        width = min(len(together), self.batch) or 1
+        interleave((functools.partial(do, run, self.batch // width) for run in together.values()), width)
+        for run in alone:
+            do(run, 1 if run.options.tta else self.batch)

@@ -1,1 +1,0 @@
-"""`simulagents compare`: from a config to a folder of runs."""

@@ -1,0 +1,5 @@
+"""Tokens, words, languages, terms and subtitles."""
+
+from simulagents.text.vocabulary import Vocabulary
+
+__all__ = ["Vocabulary"]

@@ -1,0 +1,99 @@
+"""Written words, and what can be told from their spelling."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self
+
+import regex
+
+UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー。，、！？；：]"
+_CLOSERS = r"""["'”’»)\]」』]*\s*$"""
+_SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
+_CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
+# Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
+_ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
+_NUMBER = regex.compile(r"(?<![\p{Ll}\p{Lu}\d])\d+(?:\s?[%€])?[.,]?$")
+# People repeat a word three or four times; a model in a loop goes on.
+_LOOP_REPEATS = 4
+_LOOP_TOKENS = 16
+
+
+class Word(str):
+    """A written word, a character of an unspaced language, or a late part of the word before it."""
+
+    delay_ms: float  # how much audio had been read when it was written
+    spoken_ms: float  # where in the audio the model attended for it
+    spaced: bool  # whether a space belongs before it
+
+    def __new__(cls, text: str, delay_ms: float = 0.0, spaced: bool = True, spoken_ms: float = 0.0) -> Self:
+        word = super().__new__(cls, text)
+        word.delay_ms, word.spaced, word.spoken_ms = delay_ms, spaced, spoken_ms
+        return word
+
+
+Timed = list[tuple[str, float]]  # pieces of text, each with when it was spoken in ms
+
+
+def spaced_units(text: str, by_character: bool) -> Iterator[re.Match[str]]:
+    """The units that latency is counted in. Each match has the space before one, and the unit."""
+    # Not `regex`, whose white space differs from that of `str.split`, with which other tools read logs.
+    return re.finditer(r"(\s*)(\S)" if by_character else r"(\s*)(\S+)", text)
+
+
+def units_of(text: str, by_character: bool) -> list[str]:
+    return [unit[2] for unit in spaced_units(text, by_character)]
+
+
+def split_words(pieces: Timed, delay_ms: float, by_character: bool) -> list[Word]:
+    times = [time for text, time in pieces for _ in text]
+    units = spaced_units("".join(text for text, _ in pieces), by_character)
+    return [Word(unit[2], delay_ms, bool(unit[1]), times[unit.start(2)]) for unit in units]
+
+
+def running_text(words: Iterable[Word]) -> str:
+    """Words with the spaces that belong before them, ready to append to earlier text."""
+    return "".join(" " + word if word.spaced else word for word in words)
+
+
+def ends_sentence(text: str, or_clause: bool = False) -> bool:
+    ending = _CLAUSE_END if or_clause else _SENTENCE_END
+    return bool(ending.search(text)) and not _ABBREVIATION.search(text)
+
+
+def ends_with_number(text: str) -> bool:
+    """With or without a stop or a comma after it, which may be a part of it."""
+    return bool(_NUMBER.search(text))
+
+
+@functools.cache  # it is asked for every token of the window, at every token
+def is_punctuation(piece: bytes) -> bool:
+    return bool(regex.fullmatch(r"\p{P}+", piece.decode(errors="ignore")))
+
+
+def is_mostly_unspaced(text: str) -> bool:
+    return 3 * len(regex.findall(UNSPACED_SCRIPT, text)) > len(text)
+
+
+def looped_tokens(tokens: Sequence[object]) -> int:
+    """If `tokens` end in a loop, how many of them follow its first round; otherwise 0."""
+    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
+        if tokens[-1] == tokens[-1 - period]:
+            span = max(period * _LOOP_REPEATS, _LOOP_TOKENS)
+            if span <= len(tokens) and tokens[-span:-period] == tokens[period - span :]:
+                return span - period
+    return 0
+
+
+def join_terms(*lists: str | None) -> str:
+    return ", ".join(filter(None, lists))
+
+
+def fit_terms(terms: str | None, budget: int, count_tokens: Callable[[str], int]) -> str:
+    """The first terms, as many whole ones as the budget holds."""
+    kept = []
+    for term in filter(None, map(str.strip, (terms or "").split(","))):
+        if (budget := budget - count_tokens(f" {term},")) < 0:
+            break
+        kept.append(term)
+    return ", ".join(kept)
