@@ -1,26 +1,27 @@
 """Reads a comparison's YAML. It opens no test set and no model."""
 
+import difflib
 import itertools
+import math
 import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import simulagents
-from simulagents.audio.decoding import Track
+from pydantic import BeforeValidator, Field
+
 from simulagents.errors import InputError, at_key, unknown_name
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.evaluation.testsets import with_terms
-from simulagents.files import short_names
-from simulagents.files.settings import read_settings
+from simulagents.files import SAMPLE, short_names
+from simulagents.files.settings import Section, read_settings
 from simulagents.options import OPTION_NAMES, Options, overridden
 from simulagents.policies import POLICIES
 from simulagents.text.languages import language_code
 
 MOST_RUNS = 10_000
-_LANGUAGES = ("source_lang", "target_lang")
 _BUNDLED_SAMPLE = "sample:"
 
 
@@ -50,7 +51,7 @@ class Row:
 @dataclass(frozen=True)
 class Run(Row):
     options: Options
-    latency_target_ms: int | None = None  # then it stands for the runs that search the cutoff
+    latency_target_ms: int | None = None  # if set, this stands for the several runs that search the cutoff
 
 
 @dataclass(frozen=True)
@@ -71,69 +72,88 @@ class Config:
         return [row for row in self.rows if isinstance(row, Run)]
 
 
-def read_config(path: Path) -> Config:
-    settings = read_settings(path)
-    with at_key(str(path)):
-        top = _mapping(
-            settings, ["test_sets", "options", "systems", "baseline", "comet", "slurm"], ["test_sets", "systems"]
-        )
-        test_sets = {}
-        for name, entry in _entries(top, "test_sets"):
-            with at_key(f"test_sets.{name}"):
-                test_sets[name] = _test_set(entry, path.parent)
-        with at_key("options"):
-            common = _mapping(top.get("options"), OPTION_NAMES)
-        runs: list[Run | OutsideLog] = []
-        for name, entry in _entries(top, "systems"):
-            with at_key(f"systems.{name}"):
-                runs += itertools.islice(_runs(name, entry, common, test_sets, path.parent), MOST_RUNS + 1)
-            if len(runs) > MOST_RUNS:
-                raise InputError(f"it asks for more than {MOST_RUNS} runs")
-        baseline = str(top.get("baseline", runs[0].system))
-        if baseline not in (systems := {run.system for run in runs}):
-            raise unknown_name("baseline", baseline, systems)
-        with at_key("comet"):
-            comet = top.get("comet") and _model_name(_text(top["comet"]), path.parent)
-        with at_key("slurm"):
-            return Config(test_sets, runs, baseline, comet, _mapping(top.get("slurm")))
-
-
-def _mapping(value: Any, known: Collection[str] | None = None, required: Collection[str] = ()) -> dict[str, Any]:
-    if not isinstance(value := {} if value is None else value, dict):
-        raise InputError(f"expected keys with values, not a {type(value).__name__}")
-    for key in value:
-        if known is not None and key not in known:
-            raise unknown_name("key", str(key), known)
-    if missing := [key for key in required if value.get(key) in (None, {})]:
-        raise InputError(f"{missing[0]} is missing")
-    return {str(key): item for key, item in value.items()}
-
-
-def _entries(top: dict[str, Any], key: str) -> list[tuple[str, Any]]:
-    with at_key(key):
-        return list(_mapping(top[key]).items())
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, list | dict) or value is None:
-        raise InputError(f"expected one value, not a {type(value).__name__}")
-    return str(value)
-
-
-def _count(name: str, value: Any) -> int | None:
-    if value is not None and (type(value) is not int or value < 1):
-        raise InputError(f"{name} must be a whole number above 0")
-    return value
-
-
 def _list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _path(value: Any, beside: Path) -> Path:
-    if unset := [name for name in re.findall(r"\$\{(\w+)\}", _text(value)) if name not in os.environ]:
+type _Count = Annotated[int, Field(strict=True, gt=0)]
+type _OneOrMore[T] = Annotated[list[T], Field(min_length=1, fail_fast=True), BeforeValidator(_list)]
+type _Entries = Annotated[dict[str, Any], Field(min_length=1)]
+
+
+class _File(Section):
+    test_sets: _Entries
+    systems: _Entries
+    options: dict[str, Any] = Field(default_factory=dict)
+    baseline: str | None = None
+    comet: str | None = None
+    slurm: dict[str, Any] = Field(default_factory=dict)
+
+
+class _TestSet(Section):
+    path: str
+    source_lang: str
+    target_lang: str | None = None
+    segments: str | None = None
+    contexts: str | None = None
+    limit: _Count | None = None
+    audio_track: _Count | Literal["mix"] | None = None
+
+
+class _System(Section, extra="allow"):
+    """The other keys are options, and `Options` checks them."""
+
+    test_sets: _OneOrMore[str] | None = None
+    latency_target_ms: _OneOrMore[_Count | None] | None = None
+
+
+class _OutsideSystem(Section):
+    logs: _Entries
+
+
+class _Logs(Section):
+    logs: _OneOrMore[str]
+
+
+def read_config(path: Path) -> Config:
+    settings, beside = read_settings(path), path.parent
+    with at_key(str(path)):
+        file = _File.parse(settings)
+        test_sets = {}
+        for name, entry in file.test_sets.items():
+            with at_key(f"test_sets.{name}"):
+                test_sets[name] = _test_set(_TestSet.parse(entry), beside)
+        rows: list[Run | OutsideLog] = []
+        for name, entry in file.systems.items():
+            with at_key(f"systems.{name}"):
+                is_outside = isinstance(entry, dict) and "logs" in entry
+                for row in (
+                    _outside_logs(name, entry, test_sets, beside)
+                    if is_outside
+                    else _runs(name, entry, file.options, test_sets, beside)
+                ):
+                    rows.append(row)
+                    _check_count(len(rows))
+        if (baseline := file.baseline or rows[0].system) not in file.systems:
+            raise unknown_name("baseline", baseline, file.systems)
+        with at_key("comet"):
+            return Config(test_sets, rows, baseline, file.comet and _model_name(file.comet, beside), file.slurm)
+
+
+def _check_count(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise InputError(f"it asks for more than {MOST_RUNS} runs")
+
+
+def _check_names(names: Collection[str], sets: Collection[str]) -> None:
+    if unknown := [name for name in names if name not in sets]:
+        raise unknown_name("key", unknown[0], sets)
+
+
+def _path(value: str, beside: Path) -> Path:
+    if unset := [name for name in re.findall(r"\$\{(\w+)\}", value) if name not in os.environ]:
         raise InputError(f"set the environment variable {unset[0]}")
-    return Path(os.path.normpath(beside.absolute() / Path(os.path.expandvars(str(value))).expanduser()))
+    return Path(os.path.normpath(beside.absolute() / Path(os.path.expandvars(value)).expanduser()))
 
 
 def _model_name(name: str, beside: Path) -> str:
@@ -141,18 +161,12 @@ def _model_name(name: str, beside: Path) -> str:
     return str(folder) if folder.exists() or name.startswith((".", "/", "~", "$")) else name
 
 
-def _test_set(entry: Any, beside: Path) -> TestSetSpec:
-    entry = _mapping(
-        entry, ["path", *_LANGUAGES, "segments", "limit", "contexts", "audio_track"], ["path", "source_lang"]
-    )
-    source = language_code(_text(entry["source_lang"]))
-    target = str(Options(target_lang=_text(entry.get("target_lang", source))).target_lang)  # which checks its script
-    bundled = entry["path"] == _BUNDLED_SAMPLE
-    folder = Path(simulagents.__file__).parent / "sample" if bundled else _path(entry["path"], beside)
-    segments = _path(entry["segments"], beside) if "segments" in entry else None
-    contexts = _path(entry["contexts"], beside) if "contexts" in entry else None
-    track: Track = "mix" if entry.get("audio_track") == "mix" else _count("audio_track", entry.get("audio_track"))
-    return TestSetSpec(Corpus(folder, source, target, segments, track), _count("limit", entry.get("limit")), contexts)
+def _test_set(entry: _TestSet, beside: Path) -> TestSetSpec:
+    source = language_code(entry.source_lang)
+    target = str(Options(target_lang=entry.target_lang or source).target_lang)  # Options checks its script
+    folder = SAMPLE if entry.path == _BUNDLED_SAMPLE else _path(entry.path, beside)
+    segments, contexts = (_path(path, beside) if path else None for path in (entry.segments, entry.contexts))
+    return TestSetSpec(Corpus(folder, source, target, segments, entry.audio_track), entry.limit, contexts)
 
 
 def _uses_cutoff(policy: Any) -> bool:
@@ -169,41 +183,58 @@ def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
     return any(grid.get("tta", [])) or not key.startswith("tta_")
 
 
-def _runs(
-    system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path
-) -> Iterator[Run | OutsideLog]:
-    entry = _mapping(entry, [*OPTION_NAMES, "test_sets", "latency_target_ms", "logs"])
-    if "logs" in entry:
-        for name, paths in _mapping(_mapping(entry, ["logs"], ["logs"])["logs"], sets).items():
-            for path, label in zip(paths := _list(paths), short_names(list(map(_text, paths))), strict=True):
-                yield OutsideLog(name, system, label if len(paths) > 1 else "", _path(path, beside))
-        return
-    names = list(_mapping(dict.fromkeys(map(_text, _list(entry.pop("test_sets", list(sets))))), sets))
-    if "latency_target_ms" in entry:
+def _outside_logs(system: str, entry: Any, sets: Collection[str], beside: Path) -> Iterator[OutsideLog]:
+    _check_names(logs := _OutsideSystem.parse(entry).logs, sets)
+    for name, listed in logs.items():
+        paths = _Logs.parse({"logs": listed}).logs
+        for path, label in zip(paths, short_names(paths), strict=True):
+            yield OutsideLog(name, system, label if len(paths) > 1 else "", _path(path, beside))
+
+
+def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
+    """The values of each of a system's settings."""
+    if "latency_target_ms" in common:
+        raise InputError("latency_target_ms belongs to a system, not under options")
+    if "latency_target_ms" in own:
         common = {key: value for key, value in common.items() if not key.startswith("cutoff_")}
-    grid = {key: _list(value) for key, value in overridden(common, entry).items()}
-    if given := [key for key in _LANGUAGES if key in grid]:
-        raise InputError(f"{given[0]} belongs to the test set")
-    if unused := [key for key in entry if not _applies(key, grid)]:
-        raise InputError(f"{unused[0]} would have no effect with this system's policy and tta")
-    if empty := [key for key, values in (grid | {"test_sets": names}).items() if not values]:
-        raise InputError(f"{empty[0]} has no values")
+    grid = {key: _list(value) for key, value in overridden(common, own).items()}
+    for key, values in grid.items():
+        if key in ("source_lang", "target_lang"):
+            raise InputError(f"{key} belongs to the test set")
+        if key in own and key in OPTION_NAMES and not _applies(key, grid):
+            raise InputError(f"{key} would have no effect with this system's policy and tta")
+        if not values:
+            raise InputError(f"{key} has no values")
+    _check_count(math.prod(map(len, grid.values())))
+    return grid
+
+
+def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
+    if isinstance(values.get("model"), str):
+        values = values | {"model": _model_name(values["model"], beside)}
+    try:
+        return Options(**values, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
+    except InputError:
+        own_keys = [*_System.model_fields, *_OutsideSystem.model_fields]  # Options can't suggest these
+        for key in values:
+            if key not in own_keys and difflib.get_close_matches(key, own_keys, cutoff=0.8):
+                raise unknown_name("key", key, own_keys) from None
+        raise
+
+
+def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path) -> Iterator[Run]:
+    _check_names(names := dict.fromkeys(_System.parse(entry).test_sets or sets), sets)
+    grid = _grid({str(key): value for key, value in (entry or {}).items() if key != "test_sets"}, common)
+    # Labels go into reports, which should not show the user's folders.
     folders = [model for model in grid.get("model", []) if isinstance(model, str) and Path(model).is_absolute()]
-    short = dict(zip(folders, short_names(folders), strict=True))  # a label goes into files that are passed on
-    for name, values in itertools.product(names, itertools.islice(itertools.product(*grid.values()), MOST_RUNS + 1)):
+    short = dict(zip(folders, short_names(folders), strict=True))
+    for name, *values in itertools.product(names, *grid.values()):
         chosen = dict(zip(grid, values, strict=True))
-        for key, value in chosen.items():
-            with at_key(key):
-                _text("" if value is None else value)
+        given = {key: value for key, value in chosen.items() if key != "latency_target_ms"}
+        options, target = _options(given, sets[name].corpus, beside), chosen.get("latency_target_ms")
+        has_cutoff = options.cutoff_ms is not None or options.cutoff_frames is not None
+        if target and (has_cutoff or not _uses_cutoff(options.policy)):
+            raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
         shown = chosen | ({"model": short[chosen["model"]]} if chosen.get("model") in short else {})
         label = ", ".join(f"{key}={value}" for key, value in shown.items() if len(grid[key]) > 1)
-        target = _count("latency_target_ms", chosen.pop("latency_target_ms", None))
-        if isinstance(chosen.get("model"), str):
-            chosen["model"] = _model_name(chosen["model"], beside)
-        corpus = sets[name].corpus
-        options = Options(**chosen, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
-        if target and not (
-            _uses_cutoff(options.policy) and options.cutoff_ms is None and options.cutoff_frames is None
-        ):
-            raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
         yield Run(name, system, label, options, latency_target_ms=target)

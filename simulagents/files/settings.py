@@ -1,12 +1,13 @@
-"""YAML as people mean it: `no` is Norwegian, 1e-3 is a number, and a key given twice is a mistake."""
+"""Reads and checks settings. In their YAML, `no` is Norwegian, 1e-3 is a number, and a repeated key is a mistake."""
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
+from pydantic import BaseModel, ValidationError
 
-from simulagents.errors import InputError
+from simulagents.errors import InputError, shown, unknown_name
 from simulagents.files import read_text
 
 MOST_MEGABYTES = 1
@@ -22,7 +23,8 @@ class _Loader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(key.value)
         self.flatten_mapping(node)
-        node.value = list({key.value: (key, value) for key, value in node.value}.values())  # merges can't pile up
+        # One pair for each key, or merges of merges would grow exponentially.
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
         return super().construct_mapping(node, deep)
 
 
@@ -44,3 +46,34 @@ def read_settings(path: Path) -> Any:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
+
+
+class Section(BaseModel, extra="forbid", coerce_numbers_to_str=True, defer_build=True):
+    """One mapping of a settings file. A field that is left empty counts as not given.
+
+    Give nested mappings the type `Any`, and parse each when it is needed: YAML's aliases can make the whole huge.
+    """
+
+    @classmethod
+    def parse(cls, values: Any) -> Self:
+        if not isinstance(values, dict | None):
+            raise InputError(f"expected keys with values, not {shown(values)}")
+        fields = cls.model_fields
+        given = {str(key): value for key, value in (values or {}).items() if value is not None or key not in fields}
+        try:
+            return cls.model_validate(given)
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+        # A misspelt key comes first, since it is why another is missing.
+        error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
+        key = str(error["loc"][0])
+        match error["type"]:
+            case "extra_forbidden":
+                raise unknown_name("key", key, fields)
+            case "too_short" if error["input"] == []:
+                raise InputError(f"{key} has no values")
+            case "missing" | "too_short":
+                raise InputError(f"{key} is missing")
+        # A union has one error for each of its members.
+        wanted = dict.fromkeys(one["msg"].removeprefix("Input should be ") for one in errors if one["loc"][0] == key)
+        raise InputError(f"{key} must be {' or '.join(wanted)}, not {shown(error['input'])}")
