@@ -1,6 +1,7 @@
 """`simulagents compare`, mostly on the test model."""
 
 import csv
+import hashlib
 import json
 import os
 import re
@@ -16,7 +17,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 from test_doa import MODEL, make_talks
-from test_mishaps import killed_after
+from test_mishaps import ALIASES, killed_after
 
 from simulagents import InputError
 from simulagents.cli import main
@@ -164,10 +165,12 @@ def test_a_half_done_run_does_not_go_on_with_other_settings(compared, talks, tmp
     shutil.copytree(compared / "out", tmp_path / "out")
     (folder,) = (tmp_path / "out").glob("runs/toy/Offline/*")
     (folder / "instances.log").write_text((folder / "instances.log").read_text().splitlines(keepends=True)[0])
-    (folder / "run.json").write_text((folder / "run.json").read_text().replace("fp32", "bf16"))
+    for file in (folder / "run.json", folder / "instances.log"):
+        file.write_text(file.read_text().replace("fp32", "bf16"))
     with pytest.raises(SystemExit):
         main(write_config(tmp_path, talks, SYSTEMS))
-    assert "begun with precision=bf16" in capsys.readouterr().err
+    message = f"the log has precision=bf16, this run fp32; run it where it was begun, or delete {folder}"
+    assert message in capsys.readouterr().err
 
 
 def test_a_changed_default_or_one_changed_weight_starts_a_new_run(talks, tmp_path, monkeypatch):
@@ -182,6 +185,14 @@ def test_a_changed_default_or_one_changed_weight_starts_a_new_run(talks, tmp_pat
     (model / "model.safetensors").write_bytes(weights)
     main(command)
     assert len(logs(tmp_path)) == 3
+
+
+def test_a_models_folder_is_read_once_for_its_digest(talks, tmp_path, monkeypatch):
+    model, read, digest = shutil.copytree(MODEL, tmp_path / "model"), [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda file, kind: read.append(file.name) or digest(file, kind))
+    test_sets = {"toy": {"path": str(talks), "source_lang": "en", "target_lang": "de", "limit": 1}}
+    main(write_config(tmp_path, talks, {"A": {"model": str(model), "policy": "offline"}}, test_sets=test_sets))
+    assert read.count(str(model / "model.safetensors")) == 1
 
 
 def test_contexts_that_change_a_default_are_run_once(talks, tmp_path, monkeypatch):
@@ -285,7 +296,20 @@ def test_logs_of_other_systems_join_in_either_format(compared, talks, tmp_path):
 @pytest.mark.parametrize(
     ("systems", "more", "message"),
     [
-        ({"A": {"cutof_ms": 5}}, {}, "systems.A: unknown key cutof_ms; the nearest is cutoff_ms"),
+        ({"A": {"cutof_ms": 5}}, {}, "systems.A: unknown option cutof_ms; the nearest is cutoff_ms"),
+        ({"A": {"latency_target": 5}}, {}, "systems.A: unknown key latency_target; the nearest is latency_target_ms"),
+        ({"A": {"latency_target_ms": [5, 0]}}, {}, "systems.A: latency_target_ms must be greater than 0, not 0$"),
+        ({"A": {"test_sets": []}}, {}, "systems.A: test_sets has no values"),
+        ({"A": {"logs": {"toy": []}}}, {}, "systems.A: logs has no values"),
+        ({"A": {"logs": {"toy": "a"}, "beams": 2}}, {}, "systems.A: unknown key beams"),
+        ({"A": ["beams"]}, {}, "systems.A: expected keys with values, not a list"),
+        ({"A": {}}, {"test_sets": {"x": {"pat": "."}}}, "test_sets.x: unknown key pat; the nearest is path"),
+        ({"A": {}}, {"test_sets": {"x": {"path": "."}}}, "test_sets.x: source_lang is missing"),
+        (
+            {"A": {}},
+            {"test_sets": {"x": {"path": ".", "source_lang": "en", "audio_track": True}}},
+            "test_sets.x: audio_track must be a valid integer or 'mix', not True",
+        ),
         ({"A": {"beams": [1, "two"]}}, {}, "systems.A: beams must be of type int"),
         ({"A": {"beams": []}}, {}, "systems.A: beams has no values"),
         ({"A": {"layers": 7}}, {}, "systems.A, on toy: the model has layers 0 to 2"),
@@ -327,6 +351,24 @@ def test_yaml_is_read_as_people_mean_it(tmp_path):
         path.write_text(bad)
         with pytest.raises(InputError, match=message):
             read_config(path)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "systems: {A: {beams: [%s]}}",
+        "systems: {A: {model: [%s]}}",
+        "systems: {A: {test_sets: [%s]}}",
+        "systems: {A: {latency_target_ms: [%s]}}",
+        "systems: {A: {logs: {a: [%s]}}}",
+        "systems: {A: {}}\nbaseline: [%s]",
+        "systems: [%s]",
+    ],
+)
+def test_a_list_that_aliases_make_huge_is_refused_unread(tmp_path, setting):
+    (path := tmp_path / "config.yaml").write_text("test_sets: {a: {path: x, source_lang: en}}\n" + setting % ALIASES)
+    with pytest.raises(InputError, match=r"must be .* not a list$"):
+        read_config(path)
 
 
 def test_a_missing_config_is_called_that(tmp_path):

@@ -17,6 +17,7 @@ from tiny_checkpoints import save_checkpoint
 
 from simulagents.cli import main
 from simulagents.errors import explain
+from simulagents.experiments import run_log
 
 AGENT = ["--agent-class", "simulagents.agents.DOAAgent"]
 FRONT_ENDS = {
@@ -99,6 +100,24 @@ def test_simuleval_does_not_go_on_with_other_options(task, whole, tmp_path):
     shutil.copy(whole / "instances.log", tmp_path)
     result = simuleval(*AGENT, *task, "--output", ".", "--continue-unfinished", "--chunk-ms", "2000", cwd=tmp_path)
     assert result.returncode and "can't resume: the log has chunk_ms=1000, this run 2000" in result.stderr
+
+
+def test_run_fills_a_gap_and_checks_like_recordings_with_one_stream(task, whole, tmp_path, monkeypatch):
+    lines, made, new_stream = (whole / "instances.log").read_text().splitlines(keepends=True), [], run_log.new_stream
+    (tmp_path / "instances.log").write_text(lines[3] + lines[0] + lines[2])
+    monkeypatch.setattr(run_log, "new_stream", lambda *arguments: made.append(1) or new_stream(*arguments))
+    main(["run", *task, "--output", str(tmp_path), "--resume"])
+    assert outputs(tmp_path) == outputs(whole) and len(made) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("[1]", "line 1 of .* is not a line of a SimulEval log"), ('{"index": 0}', "line 1 of .* has no 'source' field")],
+)
+def test_a_malformed_log_is_not_resumed(task, tmp_path, line, message):
+    (tmp_path / "instances.log").write_text(line + "\n")
+    with pytest.raises(SystemExit, match=message):
+        main(["run", *task, "--output", str(tmp_path), "--resume"])
 
 
 def test_run_does_not_go_on_without_an_option_that_the_log_has(talks, tmp_path):

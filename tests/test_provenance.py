@@ -18,6 +18,7 @@ from test_doa import FLAGS, MODEL, make_talks
 import simulagents
 from simulagents.agents import DOAAgent
 from simulagents.cli import main
+from simulagents.evaluation import testsets
 from simulagents.provenance import code_digest
 
 
@@ -27,7 +28,7 @@ def talks(tmp_path_factory):
 
 
 def edit_the_code(monkeypatch):
-    for module in ("stream", "sweeps.folders", "sweeps.results", "submission.bundle"):
+    for module in ("stream", "experiments.folders", "experiments.results", "submission.bundle"):
         monkeypatch.setattr(f"simulagents.{module}.code_digest", lambda: "edited")
 
 
@@ -40,7 +41,11 @@ def scored(capsys, folder):
 
 @pytest.mark.parametrize(
     ("file", "added", "changes"),
-    [("policies/__init__.py", "x = 1", True), ("policies/__init__.py", "# a remark", False), ("report/tables.py", "x = 1", False)],
+    [
+        ("policies/__init__.py", "x = 1", True),
+        ("policies/__init__.py", "# a remark", False),
+        ("report/tables.py", "x = 1", False),
+    ],
 )
 def test_the_digest_follows_the_code_that_decides_the_words(tmp_path, file, added, changes):
     copy = shutil.copytree(Path(simulagents.__file__).parent, tmp_path / "copy")
@@ -64,15 +69,21 @@ def test_after_an_edit_old_results_are_marked_and_neither_shown_as_new_nor_conti
     assert new["folder"] != old["folder"] and not new["flags"] and len(logs(tmp_path)) == 2
 
 
-def test_a_comparison_of_the_first_release_is_scored_and_reported_as_it_was(shared_data, tmp_path, capsys):
-    shutil.copytree(shared_data.parent / "format-1", tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+def test_a_comparison_of_the_first_release_is_scored_reported_and_submitted(tmp_path, capsys):
+    if not (kept := Path(__file__).parents[2] / "shared" / "format-1").is_dir():
+        pytest.skip("needs the comparison of release 0.1.0 in ../shared/format-1")
+    shutil.copytree(kept, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
     for folder in (tmp_path, *filter(Path.is_dir, tmp_path.rglob("*"))):
         folder.chmod(0o755)
     for log in (before := logs(tmp_path)):
         ours, stored = scored(capsys, log.parent)
         assert ours == pytest.approx(stored)
-    rows = results(tmp_path)
-    main(["compare", str(tmp_path / "compare.yaml"), "--output", str(tmp_path / "out"), "--report-only"])
+    main(["submit", str(tmp_path / "out"), "--regime", "low", "--output", str(tmp_path / "bundle")])
+    assert "whisper-tiny@169d4a43" in (tmp_path / "bundle" / "es-en" / "processor.yaml").read_text()
+    rows, compare = results(tmp_path), ["compare", str(tmp_path / "compare.yaml"), "--output", str(tmp_path / "out")]
+    main([*compare, "--dry-run"])
+    assert "3 of 3 runs are not finished" in capsys.readouterr().out
+    main([*compare, "--report-only"])
     assert [row["chrf"] for row in results(tmp_path)] == [row["chrf"] for row in rows] and logs(tmp_path) == before
     assert all("made by other code than this, of version 0.1.0" in row["flags"] for row in results(tmp_path))
 
@@ -154,6 +165,13 @@ def test_simulevals_own_metrics_are_the_same_on_untidy_references(simuleval, tal
     (tmp_path / "untidy.txt").write_text(untidy)
     assert simuleval(target=tmp_path / "untidy.txt") == simuleval()
     assert "tidied (nfc+spaces). Without that" in caplog.text
+
+
+def test_simuleval_checks_each_recording_once(simuleval, monkeypatch):
+    checked, check = [], testsets.check_audio
+    monkeypatch.setattr(testsets, "check_audio", lambda path, track: checked.append(path.name) or check(path, track))
+    simuleval(end_index=1)
+    assert checked == ["talk0.wav", "talk1.wav"]
 
 
 def test_remote_eval_is_refused_before_it_empties_the_log(tmp_path):

@@ -7,8 +7,6 @@ is decoded both greedily, as in the paper, and with a beam as wide as adaptation
 """
 
 import argparse
-import dataclasses
-import json
 import os
 import time
 from contextlib import nullcontext
@@ -18,7 +16,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from simulagents import Options, load_model, running_text
+from simulagents import Options, Stream, load_model, running_text
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole
 from simulagents.audio.voice import VoiceDetector
@@ -26,9 +24,8 @@ from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.bootstrap import Measure, interval
 from simulagents.evaluation.corpora import Corpus
 from simulagents.evaluation.wer import error_statistics
-from simulagents.files.jsonl import append_line, finished_lines
+from simulagents.experiments.run_log import ResultLog
 from simulagents.models.protocols import SpeechModel
-from simulagents.options import changed_options
 from simulagents.segmented import SegmentedStream
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS
@@ -74,7 +71,7 @@ def table(lines: list[dict[str, Any]], methods: list[str], options: Options) -> 
         for search, name in [("greedy", "greedy"), ("beam", f"{options.tta_candidates} beams")]:
             language = str(options.target_lang)
             errors = np.concatenate([error_statistics(c[search]["text"], [c["reference"]], language) for c in clips])
-            # An utterance under several noises is one observation.
+            # The copies of an utterance under several noises are not independent, so they are resampled as one.
             _, utterances = np.unique([clip["reference"] for clip in clips], return_inverse=True)
             wer = Measure(np.stack([np.bincount(utterances, column) for column in errors.T], axis=1))
             first = first or wer
@@ -117,10 +114,11 @@ def main() -> None:
     options = model.prepare(options)
 
     args.output.mkdir(parents=True, exist_ok=True)
-    log, settings = args.output / "clips.jsonl", dataclasses.asdict(options) | {"identity": model.identity}
-    done = {(line["method"], line["file"]): line for line in map(json.loads, finished_lines(log))}
-    if any(changed_options(line["settings"], settings) for line in done.values()):
-        raise InputError(f"{log} has results with other options; give another --output")
+    log, settings = ResultLog(args.output / "clips.jsonl"), Stream(model, options).settings
+    for logged in log.read():
+        log.check(logged, settings)
+    # By the audio's digest, so that domains and clips can be added or moved.
+    done = {(line["method"], line["file"]): line for line in log.lines}
     methods, lines = [UNADAPTED, *args.methods], []
     clips = [(name, clip) for name, test_set in zip(names, sets, strict=True) for clip in test_set.recordings]
     for method, (domain, clip) in tqdm([(method, clip) for method in methods for clip in clips], disable=None):
@@ -130,9 +128,9 @@ def main() -> None:
                 "method": method,
                 "file": clip.fingerprint,
                 "seconds": len(audio) / SAMPLE_RATE,
-                "settings": settings,
+                "simulagents": settings,
             }
-            append_line(log, line := line | transcribe(model, audio, options, method))
+            log.append(line := line | transcribe(model, audio, options, method))
         lines.append(line | {"domain": domain, "reference": clip.reference})
     print(table(lines, methods, options))
 

@@ -1,4 +1,4 @@
-"""SimulEval agents. Importing this also registers the long-form metrics and the recording loader."""
+"""SimulEval agents. Importing this also patches SimulEval and registers our metrics and loader; see `patches`."""
 
 from simulagents.agents.base import (
     AlignAttAgent,

@@ -1,7 +1,6 @@
 """The agents: a `Stream` behind SimulEval's interface."""
 
 import functools
-import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,13 +10,12 @@ from simuleval.agents.actions import Action
 from simuleval.data.segments import TextSegment
 
 import simulagents
-from simulagents.agents import loader, scorers
-from simulagents.agents.output import protect_log
+from simulagents.agents import loader, patches, scorers
 from simulagents.agents.states import StreamStates
 from simulagents.errors import InputError, at_key, exit_on_input_error
 from simulagents.evaluation.logs import own_fields
-from simulagents.evaluation.testsets import representative
-from simulagents.experiments.resuming import resume
+from simulagents.evaluation.testsets import Recording, representative
+from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, with_own_terms
 from simulagents.flags import add_recording_flags, fail_in_one_line
 from simulagents.options import OPTION_NAMES, Options, overridden
@@ -36,8 +34,6 @@ class StreamingAgent(SpeechToTextAgent):
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
             self.options = self._options_from(args)
-        # SimulEval logs at INFO, which would list every request to the Hub.
-        logging.getLogger("httpx2").setLevel(logging.WARNING)
         if hasattr(args, "set_defaults"):
             self._set_evaluator_defaults(args)
         super().__init__(args)
@@ -45,7 +41,7 @@ class StreamingAgent(SpeechToTextAgent):
     @classmethod
     def _options_from(cls, args: Namespace) -> Options:
         flags = {name: getattr(args, name, None) for name in OPTION_NAMES}
-        # SimulEval's own flags stand in for ours.
+        # Where our flag is not given, SimulEval's flag of the same meaning counts.
         flags["chunk_ms"] = flags["chunk_ms"] or getattr(args, "source_segment_size", None)
         flags["precision"] = flags["precision"] or ("fp16" if vars(args).get("fp16") else vars(args).get("dtype"))
         given = {
@@ -60,16 +56,18 @@ class StreamingAgent(SpeechToTextAgent):
         Options.add_flags(parser)
         scorers.add_flags(parser)
         add_recording_flags(parser)
-        # SimulEval parses twice, for the agent and then for its evaluator. In between, the agent sets defaults.
+        # SimulEval parses the flags twice: for the agent, and then for its evaluator.
+        # With `args.set_defaults`, the agent sets the defaults of the second parse.
         parser.set_defaults(source_segment_size=None, set_defaults=parser.set_defaults)
         parser.set_defaults(**dict.fromkeys(set(OPTION_NAMES) - {"device"}))  # None tells that a flag was not given
         if "--source" in parser._option_string_actions:
             parser.set_defaults(dataloader=loader.NAME)
-        else:  # as with --system-dir, where it would pass for --source-lang
+        else:  # with --system-dir this parser lacks --source, and would take it as short for --source-lang
             parser.allow_abbrev = False
 
     def _set_evaluator_defaults(self, args: Namespace) -> None:
-        args.set_defaults(source_segment_size=self.options.chunk_ms)  # its own is 1 ms
+        args.set_defaults(source_segment_size=self.options.chunk_ms)  # SimulEval's default is 1 ms
+        args.set_defaults(get_recordings=lambda: self._recordings)  # for our loader
         if args.segments and not (args.references or getattr(args, "target", None)):
             args.set_defaults(no_scoring=True)
         if args.references is not None or args.comet is not None:
@@ -81,25 +79,29 @@ class StreamingAgent(SpeechToTextAgent):
             raise SystemExit(f"simulagents: error: --eval-latency-unit char {problem}")
 
     @functools.cached_property
+    def _recordings(self) -> list[Recording]:
+        return loader.read_test_set(self.args, self.options.policy == "offline")
+
+    @functools.cached_property
     def model(self) -> SpeechModel:
         return simulagents.load_model(options=self.options)
 
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
-        """SimulEval calls this after checking the flags and before emptying an old log: the time to fail."""
+        """SimulEval calls this after parsing the flags and before it empties an old log, so all is checked here."""
         with exit_on_input_error():
             evaluates = not getattr(self.args, "standalone", True)
             if evaluates and not hasattr(self.args, "output"):  # it would run without our loader, and risk the log
                 raise InputError("with --system-dir, an agent can't see the flags of the evaluation; use --agent-class")
             own_loader = evaluates and self.args.dataloader == loader.NAME
-            recordings = loader.read_test_set(self.args, self.options.policy == "offline") if own_loader else []
+            recordings = self._recordings if own_loader else []
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
             if device != "auto":
                 self.options = self.options.replace(device=str(device))
             self.model.prepare(with_own_terms(self.options, representative(recordings) if recordings else None))
             if evaluates and self.args.output:
-                protect_log(log := Path(self.args.output) / "instances.log", self.args.continue_unfinished)
+                patches.protect_log(log := Path(self.args.output) / "instances.log", self.args.continue_unfinished)
                 if recordings:  # another loader's log has no settings to compare
-                    resume(log, recordings, self.model, self.options)
+                    RunLog(log, recordings).resume(self.model, self.options)
 
     def build_states(self) -> StreamStates:
         return StreamStates(lambda recording: new_stream(self.model, self.options, recording))
@@ -113,7 +115,7 @@ class StreamingAgent(SpeechToTextAgent):
         # SimulEval neither asks again nor resets the agent unless the last segment gets a finished write.
         if not (words or states.source_finished):
             return ReadAction()
-        note = loader.LogNote(by_character=stream.by_character, late_part=bool(words) and not words[0].spaced)
+        note = loader.LogNote(by_character=stream.by_character, spaced=not words or words[0].spaced)
         if states.source_finished:
             note["fields"] = own_fields(stream.settings, stream.chunk_times)
         text = running_text(words).lstrip()

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, Self, TypedDict
 
 import numpy as np
-from simuleval.data.dataloader import SpeechToTextDataloader, register_dataloader
+from simuleval.data.dataloader import SpeechToTextDataloader
 from simuleval.data.segments import Segment
-from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, SpeechToTextInstance
+from simuleval.evaluator.instance import SpeechToTextInstance
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_audio
 from simulagents.errors import InputError, exit_on_input_error
+from simulagents.evaluation.logs import position_fields
 from simulagents.evaluation.testsets import (
     Recording,
     read_recordings,
@@ -23,8 +24,8 @@ from simulagents.evaluation.testsets import (
     refuse_pipes,
     with_terms,
 )
-from simulagents.experiments.runner import Damage
-from simulagents.text.words import is_mostly_unspaced
+from simulagents.experiments.runner import Damage, join_late_part
+from simulagents.text.words import Word, is_mostly_unspaced
 
 NAME = "simulagents"
 
@@ -33,7 +34,7 @@ class LogNote(TypedDict, total=False):
     """What an agent tells the log, in the `config` of the segments that it writes."""
 
     by_character: bool
-    late_part: bool  # the text starts with the rest of the word before it
+    spaced: bool  # if not, the text starts with a late part of the word before it
     fields: dict[str, Any]
 
 
@@ -95,11 +96,12 @@ class RecordingInstance(SpeechToTextInstance):
         return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
-        if "by_character" in prediction.config:  # a detected language is known only now
-            self.latency_unit = "char" if prediction.config["by_character"] else "word"
-        if prediction.config.get("late_part") and self.latency_unit == "word" and self.prediction_list:
-            prediction = replace(prediction, content=self.prediction_list.pop() + prediction.content)
-            del self.delays[-1], self.elapsed[-1]
+        if "by_character" in prediction.config:
+            by_character = prediction.config["by_character"]  # with a detected language, it is known only now
+            self.latency_unit = "char" if by_character else "word"
+            text = Word(prediction.content, spaced=prediction.config["spaced"])
+            joined = join_late_part(text, by_character, self.prediction_list, self.delays, self.elapsed)
+            prediction = replace(prediction, content=joined)
         super().receive_prediction(prediction)
         if "fields" in prediction.config:
             self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
@@ -107,7 +109,7 @@ class RecordingInstance(SpeechToTextInstance):
     def summarize(self) -> dict[str, Any]:
         recordings = self.dataloader.recordings
         about = {"source_digest": recordings[self.index].fingerprint, "damaged_at": self.samples.damage.seconds}
-        return super().summarize() | {"recordings": len(recordings)} | about | self._fields
+        return super().summarize() | position_fields(self.index, len(recordings)) | about | self._fields
 
 
 def read_test_set(args: Namespace, offline: bool) -> list[Recording]:
@@ -125,7 +127,6 @@ def read_test_set(args: Namespace, offline: bool) -> list[Recording]:
     return with_terms(recordings, args.context, args.contexts)
 
 
-@register_dataloader(NAME)
 class RecordingLoader(SpeechToTextDataloader):
     def __init__(self, recordings: list[Recording]) -> None:
         super().__init__(recordings, [recording.reference for recording in recordings])
@@ -134,9 +135,8 @@ class RecordingLoader(SpeechToTextDataloader):
     @classmethod
     def from_args(cls, args: Namespace) -> Self:
         args.source_type, args.target_type = "speech", "text"
-        INSTANCE_TYPE_DICT["speech-text"] = RecordingInstance
         with exit_on_input_error():
-            recordings = read_test_set(args, offline=True)  # the agent has checked the flags against its policy
+            recordings = args.get_recordings()  # from the agent, which has read and checked them
         args.end_index = min(args.end_index, len(recordings))  # the last shard of a job array may reach past the end
         if is_mostly_unspaced("".join(recording.reference for recording in recordings)):
             args.eval_latency_unit = "char"  # SimulEval's own metrics count references in it, whatever is detected

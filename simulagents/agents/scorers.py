@@ -5,13 +5,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from simuleval.evaluator.scorers.latency_scorer import ATDScorer, LatencyScorer, register_latency_scorer
-from simuleval.evaluator.scorers.quality_scorer import (
-    QualityScorer,
-    SacreBLEUScorer,
-    add_sacrebleu_args,
-    register_quality_scorer,
-)
+from simuleval.evaluator.scorers.latency_scorer import LatencyScorer
+from simuleval.evaluator.scorers.quality_scorer import QualityScorer, SacreBLEUScorer, add_sacrebleu_args
 
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation import comet
@@ -40,14 +35,14 @@ def _talks(instances: dict[int, Any]) -> list[LoggedTalk]:
 
 
 def _segments(args: Namespace) -> Path | None:
-    """In a run, segments without references are only the offline policy's, and --target is what is scored."""
+    """The segments to score against. In a run without --references, they serve only the offline policy."""
     return getattr(args, "segments", None) if getattr(args, "references", None) or args.score_only else None
 
 
 class _Evaluation:
     """Shared by the scorers of one run, so that its talks are resegmented once."""
 
-    # SimulEval builds each computation-aware twin without the flags, right after the scorer that had them.
+    # SimulEval builds each computation-aware scorer without `args`, right after the unaware one. It finds them here.
     latest: ClassVar[_Evaluation | None] = None
 
     def __init__(self, args: Namespace) -> None:
@@ -90,25 +85,6 @@ class _ShortBleu(SacreBLEUScorer):
         return SacreBLEUScorer(bleu_tokenizer_for(language))(instances)
 
 
-def _unaware(cls: type[LatencyScorer], args: Namespace) -> LatencyScorer:
-    return cls(computation_aware=False, use_ref_len=not args.no_use_ref_len)
-
-
-# With --computation-aware SimulEval adds an aware twin of each scorer.
-# But it makes the first aware too, and gives both one column in metrics.tsv.
-_metric_name = LatencyScorer.metric_name.fget
-LatencyScorer.from_args = classmethod(_unaware)
-LatencyScorer.metric_name = property(lambda scorer: _metric_name(scorer) + "_CA" * scorer.computation_aware)
-
-
-@register_latency_scorer("ATD")
-class _AtdScorer(ATDScorer):
-    """SimulEval's own looks at instance 0, which a shard or a resumed run lacks."""
-
-    def __call__(self, instances: dict[int, Any]) -> float:
-        return super().__call__(dict(enumerate(instances.values())))
-
-
 class _LongQuality(QualityScorer):
     key: ClassVar[str]
     add_args = staticmethod(add_flags)
@@ -118,7 +94,7 @@ class _LongQuality(QualityScorer):
 
     @classmethod
     def from_args(cls, args: Namespace) -> QualityScorer:
-        # Short-form BLEU stays SimulEval's own. Its WER does not, since it needs a package that it lacks.
+        # On clips, BLEU is SimulEval's own. WER is always ours, since SimulEval's needs an undeclared package.
         if cls.key == "bleu" and _segments(args) is None:
             return _ShortBleu(args)
         return cls(_Evaluation.of(args))
@@ -127,7 +103,6 @@ class _LongQuality(QualityScorer):
         return self._evaluation.scores(instances).quality(self.key)
 
 
-@register_quality_scorer("COMET")
 class _CometScorer(QualityScorer):
     add_args = staticmethod(add_flags)
 
@@ -165,13 +140,12 @@ class _LongLatency(LatencyScorer):
             if args.no_use_ref_len:
                 raise InputError(f"{LATENCY[cls.key]} always uses the reference length; drop --no-use-ref-len")
         _Evaluation.of(args)
-        return cls(computation_aware=False)  # whatever the flag says: SimulEval adds the aware twin itself
+        return super().from_args(args)
 
     def __call__(self, instances: dict[int, Any]) -> float:
         return self._evaluation.scores(instances).latency(self.key, self.computation_aware)
 
 
-for _key, _name in QUALITY.items():
-    register_quality_scorer(_name)(type(f"Long{_name}Scorer", (_LongQuality,), {"key": _key}))
-for _key, _name in LATENCY.items():
-    register_latency_scorer(_name)(type(f"{_name}Scorer", (_LongLatency,), {"key": _key}))
+QUALITY_SCORERS = {name: type(f"Long{name}Scorer", (_LongQuality,), {"key": key}) for key, name in QUALITY.items()}
+QUALITY_SCORERS["COMET"] = _CometScorer
+LATENCY_SCORERS = {name: type(f"{name}Scorer", (_LongLatency,), {"key": key}) for key, name in LATENCY.items()}

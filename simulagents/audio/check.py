@@ -88,7 +88,7 @@ def _is_cut_off(container: InputContainer, path: Path, least_seconds: float) -> 
         return 8 * size / rate < least_seconds
     if kind not in ("flac", "mov", "matroska") or _reaches(container, least_seconds, seek=True):
         return False  # the lengths of other formats are estimates
-    with open_audio(path) as again:  # a long subtitle may start before the place that was sought
+    with open_audio(path) as again:  # seeking can miss a long last packet, such as a subtitle, so read it all
         return not _reaches(again, least_seconds, seek=False)
 
 

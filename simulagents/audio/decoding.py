@@ -23,13 +23,13 @@ LOWEST_RATE, HIGHEST_RATE, MOST_CHANNELS = 4000, 768_000, 64
 STANDARD_INPUT = Path("-")
 
 type Track = int | Literal["mix"] | None  # counted from 1, as players do
-type OnDamage = Callable[[Path, float], None] | None  # gets the second
+type OnDamage = Callable[[Path, float], None] | None  # called with the time of the damage, in seconds
 
-# These name other files or never end, so a fingerprint of the file would not tell what was heard.
+# Refused formats. They name other files or never end, so the file's fingerprint would not tell what was heard.
 _PLAYLISTS = {"concat", "dash", "hls", "imf", "lavfi", "sdp"}
 _FORMATS = ",".join(sorted(av.formats_available - _PLAYLISTS))
 _SHORTEST_GAP, _LONGEST_GAP = 0.1, 3600  # seconds; less is jitter, and more is a clock that was reset
-_CANCELLED = 0.01  # the share of the channels' power below which their mean is no use
+_CANCELLED = 0.01  # channels cancel each other if their mean has less than this share of their power
 
 
 def _mono(channels: Samples) -> Samples:
@@ -51,7 +51,7 @@ class Resampler:
         """None gives the samples that the filter still holds."""
         pieces = []
         setup = (frame.format.name, frame.layout.name, frame.sample_rate) if frame else None
-        if setup != self._setup:  # broadcasts and joined files change it on the way
+        if setup != self._setup:  # broadcasts and joined files can change rate or layout midway
             pieces = self._resampler.resample(None) if self._setup else []
             self._resampler: av.AudioResampler = av.AudioResampler(format="fltp", rate=SAMPLE_RATE)
             self._setup = setup
@@ -79,9 +79,13 @@ def check_limits(rate: int, channels: int, name: object = "the audio") -> None:
         )
 
 
+def is_pipe(path: Path) -> bool:
+    return path == STANDARD_INPUT or path.is_fifo()
+
+
 @contextmanager
 def open_audio(path: Path) -> Iterator[InputContainer]:
-    if is_pipe := path == STANDARD_INPUT or path.is_fifo():
+    if is_pipe(path):
         # By default FFmpeg would listen for seconds to be sure of the format.
         settings = {"probesize": "4096", "analyzeduration": "1", "ignore_length": "1"}
     elif path.is_file():
@@ -97,7 +101,7 @@ def open_audio(path: Path) -> Iterator[InputContainer]:
                 raise InputError(f"{name} has no audio track")
             yield container
     except av.FFmpegError as error:
-        reason = "send a format with a header, such as WAV" if is_pipe else error.strerror
+        reason = "send a format with a header, such as WAV" if is_pipe(path) else error.strerror
         raise InputError(f"can't read {name} as audio: {reason}") from error
 
 
@@ -121,11 +125,11 @@ def read_audio(path: str | Path, track: Track = None, damaged: OnDamage = warn_o
     """Decode in blocks, so that memory does not grow with the recording. `damaged` hears of a track's first fault."""
     with open_audio(path := Path(path)) as container:
         tracks = chosen_tracks(container, track, path)
-        if track is None and len(container.streams.audio) > 1 and not path.is_file():
+        if track is None and len(container.streams.audio) > 1 and is_pipe(path):
             raise InputError("the pipe has several audio tracks, which can't be looked at first; give --audio-track")
         if len(tracks) == 1:
             yield from _blocks(container, tracks[0], path, damaged)
-        elif not path.is_file():
+        elif is_pipe(path):
             raise InputError("the tracks of a pipe can't be mixed; mix them with ffmpeg's amix filter")
         else:
             yield from _mixed([read_audio(path, number, damaged) for number in range(1, len(tracks) + 1)])
@@ -155,7 +159,7 @@ def decoded_frames(container: InputContainer, track: av.AudioStream) -> Iterator
         try:
             yield from packet.decode()
         except av.FFmpegError:
-            if not bytes(packet).startswith(TAGS):  # as between MP3 files that were joined
+            if not bytes(packet).startswith(TAGS):  # a tag between two joined MP3 files is no damage
                 yield None
 
 
@@ -165,7 +169,7 @@ def _blocks(container: InputContainer, track: av.AudioStream, path: Path, damage
     due = start
     for frame in decoded_frames(container, track):
         gap = 0 if frame is None or frame.time is None else frame.time - due
-        # These formats have no gaps of their own, and their readers skip some damage without a word.
+        # FLAC and Ogg have no intended gaps, so a gap means that FFmpeg has silently skipped damage.
         lost = container.format.name in ("flac", "ogg") and gap > _SHORTEST_GAP and due > start
         if damaged and (frame is None or lost):
             damaged(path, due - start)
@@ -188,4 +192,4 @@ def read_whole(path: str | Path) -> Samples:
 def write_wav(path: Path, audio: Samples) -> None:
     import soundfile
 
-    soundfile.write(path, (audio * 32768).round() / 32768, SAMPLE_RATE, "PCM_16")  # it would round down
+    soundfile.write(path, (audio * 32768).round() / 32768, SAMPLE_RATE, "PCM_16")  # soundfile would round down

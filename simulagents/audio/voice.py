@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 
 _FRAME = 512
-_LEAD_IN = SAMPLE_RATE  # heard again before each piece, since the detector needs a run-up
+_LEAD_IN = SAMPLE_RATE  # earlier audio that is put before each piece, since the detector needs context
 _PEAK = 0.3  # every piece is scaled to this, so that a quiet recording is judged like a loud one
-# Speech is a run of likely frames with a few certain ones among them. A slammed door has only the former.
+# Speech is a run of likely frames with a few certain ones among them. A slammed door has no certain ones.
 _LIKELY, _CERTAIN, _CERTAIN_FRAMES = 0.2, 0.5, 2
-_HUM_SAMPLES = 41  # their mean is what lies below about 150 Hz
+_HUM_SAMPLES = 41  # a moving average of this length keeps what lies below about 150 Hz
 _HUM_FILTER = np.full(_HUM_SAMPLES, 1 / _HUM_SAMPLES, np.float32)
-_CLEARLY_HEARD = 0.7  # the share of speech above which a piece needs no second look
-_DROWNED = 0.1  # of the peak
+_CLEARLY_HEARD = 0.7  # a piece with less speech than this share is tried again without hum and clicks
+_DROWNED = 0.1  # the second try is made only if what remains is below this share of the peak
 
 
 @functools.cache
@@ -36,7 +36,7 @@ class VoiceDetector:
 
     def __call__(self, samples: Samples) -> NDArray[np.bool_]:
         """For each of the next samples of a recording, whether it may be speech."""
-        # Started cold, it takes the onset of any noise for speech. So the first piece is its own run-up.
+        # Without context, the detector takes the onset of any noise for speech. So the first piece precedes itself.
         audio = np.concatenate([self._lead_in if len(self._lead_in) else samples[:_LEAD_IN], samples])
         self._lead_in = audio[-_LEAD_IN:]
         speech = self._speech(centred := audio - audio.mean())

@@ -2,14 +2,13 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from tqdm import tqdm
 
 import simulagents
-from simulagents.audio.decoding import STANDARD_INPUT
 from simulagents.audio.live import stop_on_ctrl_c
 from simulagents.cli.score import table
 from simulagents.errors import InputError
@@ -24,10 +23,9 @@ from simulagents.evaluation.testsets import (
     with_terms,
 )
 from simulagents.experiments.processor_config import processor_options
-from simulagents.experiments.resuming import resume
+from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording, with_own_terms
 from simulagents.files import sole_writer
-from simulagents.files.jsonl import append_line, write_lines
 from simulagents.files.settings import read_settings
 from simulagents.flags import add_recording_flags, add_segmentation_flags
 from simulagents.options import Options
@@ -65,11 +63,8 @@ def _options_and_contexts(args: Namespace) -> tuple[Options, Path | None]:
 def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Recording]:
     if bool(args.files) == bool(args.source):
         raise InputError("give either files or --source")
-    if args.files == [STANDARD_INPUT] and not (segmentation or args.target):
-        recordings = [Recording(STANDARD_INPUT, None, track=args.audio_track)]
-    else:
-        paths = args.files or read_source_list(args.source)
-        recordings = read_recordings(paths, args.target, segmentation, args.audio_track)
+    paths = args.files or read_source_list(args.source)
+    recordings = read_recordings(paths, args.target, segmentation, args.audio_track)
     if args.format in ("srt", "vtt") and len(recordings) > 1:
         raise InputError(f"{args.format} holds one recording, and there are {len(recordings)}")
     return recordings
@@ -93,32 +88,29 @@ def execute(args: Namespace) -> None:
 
 
 def _stream_all(
-    recordings: list[Recording], options: Options, log: Path | None, resuming: bool, shown: str | None
+    recordings: list[Recording], options: Options, path: Path | None, resuming: bool, shown: str | None
 ) -> list[LoggedTalk]:
     model = simulagents.load_model(options=with_own_terms(options, representative(recordings)))
-    talks = resume(log, recordings, model, options) if log and resuming else []
-    if [talk.index for talk in talks] != list(range(len(talks))):
-        raise InputError(f"can't resume: {log} does not start with the first recording")
-    with _Display(recordings[len(talks) :], shown) as display, stop_on_ctrl_c() as stop:
-        for index, recording in list(enumerate(recordings))[len(talks) :]:
+    log = RunLog(path, recordings)
+    if resuming:
+        log.resume(model, options)
+    unfinished = log.unfinished()
+    with _Display(unfinished.values(), shown) as display, stop_on_ctrl_c() as stop:
+        for index, recording in unfinished.items():
             with display.showing(recording):
                 line = run_recording(new_stream(model, options, recording), recording, display.advance, stop)
-            if log and (recording.is_pipe or not stop.is_set()):  # half a file is not a result
-                line = {"index": index, "recordings": len(recordings), **line}
-                if talks:
-                    append_line(log, line)
-                else:  # only now is there something to replace an old log with
-                    write_lines(log, [line])
+            if recording.is_pipe or not stop.is_set():  # Ctrl-C is how a pipe ends, but leaves a file half done
+                log.add(index, line)
             if stop.is_set():
                 raise KeyboardInterrupt
-            talks.append(LoggedTalk.from_line(line))
-    return talks
+    log.put_in_order()
+    return list(map(LoggedTalk.from_line, log.lines))
 
 
 class _Display(tqdm):
     """Words on stdout, and a progress bar on a terminal that is not already showing them."""
 
-    def __init__(self, recordings: Sequence[Recording], shown: str | None) -> None:
+    def __init__(self, recordings: Iterable[Recording], shown: str | None) -> None:
         self._shown = shown
         super().__init__(
             total=sum(recording.seconds or 0 for recording in recordings) or None,

@@ -29,7 +29,7 @@ def require(model: str) -> None:
     if not Path(model).exists():
         try:
             hf_hub_download(model, "hparams.yaml")
-        except Exception as error:  # of many kinds, from the Hub's client and from the network's
+        except Exception as error:  # the Hub's client and the HTTP library raise many kinds
             advice = "If it is gated, accept its terms on the Hub and run: hf auth login"
             raise InputError(f"can't get COMET's model {model}. {advice}. {one_line(error)}") from None
 
@@ -76,7 +76,7 @@ def _predict(model: str, segments: Path, cache: Path) -> None:
     # A checkpoint is a pickle. With this, torch reads its tensors and runs nothing.
     variables = os.environ | {"TORCH_FORCE_WEIGHTS_ONLY_LOAD": "1"}
     command = COMET.command(Path(__file__).with_name("comet_worker.py"), model, str(segments), str(cache))
-    # What it has to tell the user is on its standard output, apart from its libraries' noise.
+    # The worker's messages are on its stdout, which goes to our stderr. Its stderr has only its libraries' noise.
     result = subprocess.run(command, env=variables, stdout=2, stderr=subprocess.PIPE, errors="replace", check=False)
     if result.returncode:
         reason = (result.stderr.strip().splitlines() or [f"it ended with status {result.returncode}"])[-1]

@@ -28,7 +28,7 @@ from simulagents.evaluation.testsets import (
 from simulagents.files import read_text
 
 _WHOLE_FILE = [(0.0, TO_THE_END)]
-# It is published with a folder for each speaker. CORPUS/Arabic stands for those of one first language.
+# L2-Arctic has a folder for each speaker. CORPUS/Arabic stands for those of one first language.
 _L2_ARCTIC_SPEAKERS = {
     "Arabic": "ABA SKA YBAA ZHAA",
     "Chinese": "BWC LXC NCC TXHC",
@@ -44,7 +44,7 @@ class TestSet:
     recordings: list[Recording]
     segmentation: Segmentation  # a set of clips has one segment for each
 
-    __test__ = False  # for pytest
+    __test__ = False  # or pytest would collect it, for its name
 
     @cached_property
     def _talk_names(self) -> dict[Path, str]:
@@ -165,7 +165,7 @@ def _librispeech_c(corpus: Corpus) -> TestSet:
 
 
 def _l2_arctic(corpus: Corpus, speakers: Sequence[Path] = ()) -> TestSet:
-    # The suitcase corpus is spontaneous speech, and no speaker.
+    # suitcase_corpus lies among the speakers' folders, but holds spontaneous speech of several.
     speakers = speakers or [folder for folder in corpus.folder.iterdir() if folder.name != "suitcase_corpus"]
     paths = sorted(path for speaker in speakers for path in speaker.glob("wav/[!.]*.wav"))
     return _clips(corpus, [(path, read_text(path.parents[1] / "transcript" / f"{path.stem}.txt")) for path in paths])

@@ -7,7 +7,7 @@ from simulagents.evaluation.scoring import Scores
 from simulagents.text.words import looped_tokens
 
 STALL_MS = 15_000
-_LONGEST_LOOP = 160  # words that are looked back on
+_LONGEST_LOOP = 160  # how many of the latest words are searched for a loop
 
 
 def stalls(scores: Scores) -> list[str]:

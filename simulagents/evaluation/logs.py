@@ -5,7 +5,7 @@ import logging
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, pairwise
 from pathlib import Path, PureWindowsPath
@@ -37,15 +37,14 @@ class LoggedTalk:
     index: int | None = None
     elapsed: list[float] | None = None
     source_digest: str | None = None
-    recordings: int | None = None  # in its test set
+    recordings: int | None = None  # how many its test set has
     damaged_at: list[float] | None = None  # in seconds
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
-        source = line["source"]
         times = line.get("chunk_times")
         return cls(
-            source=str(source[0] if isinstance(source, list) else source),
+            source=source_of(line),
             prediction=line["prediction"].strip(),
             delays=list(map(_milliseconds, line["delays"])),
             source_length=line.get("source_length") and _milliseconds(line["source_length"]),
@@ -97,10 +96,20 @@ class LoggedTalk:
         return units
 
 
+def source_of(line: dict[str, Any]) -> str:
+    """SimulEval logs a list, of the path and then facts about the audio."""
+    return str(line["source"][0] if isinstance(line["source"], list) else line["source"])
+
+
 def _milliseconds(value: Any) -> float:
     if not math.isfinite(time := float(value)):
         raise ValueError(f"it has a time of {value}")
     return time
+
+
+def position_fields(index: int, count: int) -> dict[str, int]:
+    """With the size of the test set, scoring can tell that a log is unfinished."""
+    return {"index": index, "recordings": count}
 
 
 def own_fields(settings: dict[str, Any], chunk_times: Sequence[tuple[float, float]]) -> dict[str, Any]:
@@ -116,7 +125,7 @@ def aware_delays(delays: Sequence[float], chunk_times: Sequence[tuple[float, flo
     for arrival, compute in chunk_times:
         done.append(max(done[-1], arrival) + compute)
     arrivals = [arrival for arrival, _ in chunk_times]
-    # Audio at another rate reaches SimulEval a fraction of a millisecond apart from the stream's count.
+    # The 1 ms allows for resampled audio, whose length SimulEval and the stream round differently.
     return [max(delay, done[bisect_right(arrivals, delay + 1)]) for delay in delays]
 
 
@@ -129,16 +138,21 @@ def read_log(path: Path) -> list[LoggedTalk]:
         texts.pop()
     for number, text in enumerate(texts, 1):
         if text.strip():
-            with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
+            with naming_line(number, path):
                 lines[number] = json.loads(text)
     if lines and is_simulstream_line(next(iter(lines.values()))):
         with _naming(str(path), "a simulstream log"):
             return [LoggedTalk.from_line(line) for line in recordings_of(lines.values())]
     talks = []
     for number, line in lines.items():
-        with _naming(f"line {number} of {path}", "a line of a SimulEval log"):
+        with naming_line(number, path):
             talks.append(LoggedTalk.from_line(line))
     return talks
+
+
+def naming_line(number: int, path: Path | None) -> AbstractContextManager[None]:
+    """Turns what a malformed line raises into one message."""
+    return _naming(f"line {number} of {path}", "a line of a SimulEval log")
 
 
 @contextmanager

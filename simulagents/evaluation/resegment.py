@@ -32,7 +32,7 @@ def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language
     pieces = dict(
         zip(kinds, tokenize_words([[Word(kind)] for kind in kinds], None if by_character else language), strict=True)
     )
-    # A hypothesis word's position travels in place of its time, and comes back with its segment.
+    # OmniSTEval's time fields carry each word's position instead, so that its segment can be looked up afterwards.
     tokenized = [
         [Word(piece.text, n, n, main=piece.main) for word, n in text for piece in pieces[word]] for text in texts
     ]
@@ -43,7 +43,7 @@ def soft_segments(talks: Sequence[tuple[Sequence[str], Sequence[str]]], language
         hypothesis_in_order = [None if index is None else hypothesis[index] for _, index in path]
         placed = process_alignment(references_in_order, hypothesis_in_order, by_character)
         found = {word.emission_cu: word.seq_id for word in placed if word.main}
-        # It drops some words, such as a leading "(Applaus)". They join the word before them.
+        # OmniSTEval drops some words, such as a leading "(Applaus)". They join the word before them.
         segments = [0]
         for position in range(len(words)):
             segments.append(found.get(position, segments[-1]))
@@ -59,7 +59,7 @@ def mwer_segments(words: Sequence[str], references: Sequence[str], by_character:
 
     def tokenized(text: str) -> str:
         text = " ".join(CJSegmenter().encode(" ".join(text.split()))) if by_character else text.replace("\t", " ")
-        return text.replace("###", "#_#")  # its separator of alternative references
+        return text.replace("###", "#_#")  # mweralign reads ### as a separator of alternative references
 
     filled = [index for index, reference in enumerate(references) if reference]
     if not words or not filled:

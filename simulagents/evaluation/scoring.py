@@ -116,7 +116,8 @@ class Scores:
             raise InputError("there is no reference text; give --segments and --references")
         self.language = scored_language(target_lang, talks, map(" ".join, self._references))
         self.by_character = self.language in UNSPACED
-        # A recording may have been taken for a language of the other kind. If all were, the language here is wrong.
+        # After a wrong language detection, a recording has delays by word instead of by character, or the reverse.
+        # It is converted, unless all are like that: then the language given here is wrong, and `units` says so.
         if any(talk.is_timed(self.by_character) and not talk.is_timed(not self.by_character) for talk in talks):
             self.talks = talks = [talk.retimed(self.by_character) for talk in talks]
         self.words = [talk.units(self.by_character) for talk in talks]
@@ -134,7 +135,8 @@ class Scores:
                 [replace(part, reference=tidied(part.reference)) for part in parts] for parts in self.segments
             ]
             self._references = [[part.reference for part in parts] for parts in self.segments]
-            self.words = [[tidied(word) or word for word in words] for words in self.words]  # each has a delay
+            # No word may vanish, since each has a delay.
+            self.words = [[tidied(word) or word for word in words] for words in self.words]
         return steps
 
     @cached_property
@@ -177,7 +179,7 @@ class Scores:
         references = [reference for talk in self._references for reference in talk]
         for index, instance in enumerate(self._instances(assignment, aware)):
             if key == "stream_laal":
-                # Unlike OmniSTEval, simulstream counts a space as a character, and a double one not as a word.
+                # Count the reference as simulstream does: a space is a character, and a double space adds no word.
                 units = references[index] if self.by_character else filter(None, references[index].split(" "))
                 instance.reference = " ".join(unit.replace(" ", "_") for unit in units)
                 instance.latency_unit = "word"

@@ -54,7 +54,7 @@ def _spelling(all_tokens: str) -> tuple[Callable[[str], bytes], bool]:
     if all_tokens.count("Ġ") > as_bytes.decode(errors="replace").count("\ufffd"):
         return byte_level_bytes, is_mostly_unspaced(as_bytes.decode(errors="ignore"))
     by_character = is_mostly_unspaced(all_tokens)
-    space = "" if by_character or "▁" in all_tokens else " "  # the last kind of token is a whole word
+    space = "" if by_character or "▁" in all_tokens else " "  # without word marks, each token is a word
     return lambda token: (space + token.replace("▁", " ")).encode(), by_character
 
 

@@ -14,13 +14,13 @@ import yaml
 
 from simulagents.audio import SAMPLES_PER_MS
 from simulagents.audio.check import check_audio
-from simulagents.audio.decoding import STANDARD_INPUT, Track, read_audio
+from simulagents.audio.decoding import Track, is_pipe, read_audio
 from simulagents.errors import InputError, shown
 from simulagents.files import fingerprint, read_text
 from simulagents.text.terms import read_terms
 
 _SEGMENTS_MEGABYTES = 16  # about 150,000 segments
-_MOST_FOLDERS = 32  # that tell two paths apart
+_MOST_FOLDERS = 32  # how many parent folders are compared to tell two paths apart
 # How far past the end of its audio a segment may start, and end, before it is taken for a mistake.
 _LATEST_START_MS, _LATEST_END_MS = 1000, 10_000
 TO_THE_END = 1e12  # the duration of a segment that is a whole clip, whose header may be off by some samples
@@ -52,7 +52,7 @@ class Recording:
 
     @property
     def is_pipe(self) -> bool:
-        return self.path == STANDARD_INPUT or self.path.is_fifo()
+        return is_pipe(self.path)
 
     @cached_property
     def fingerprint(self) -> str | None:
@@ -86,7 +86,7 @@ def read_source_list(path: Path) -> list[Path]:
 def _locate(name: str, source_list: Path) -> Path:
     # Stock SimulEval reads paths from the working folder, simulstream from the list's. Both kinds of list work.
     beside_list, from_here = source_list.parent / name, Path(name)
-    if not (from_here.is_file() or from_here.is_fifo()):
+    if not (from_here.is_file() or is_pipe(from_here)):
         return beside_list
     if beside_list.is_file() and not beside_list.samefile(from_here):
         raise InputError(f"{name} is both beside {source_list} and in the working folder; use an absolute path")
@@ -97,7 +97,7 @@ def read_recordings(
     paths: Sequence[Path], target: Path | None, talks: Segmentation | None, track: Track = None
 ) -> list[Recording]:
     """Check everything that could stop a run later, and give each recording its reference."""
-    seconds = [None if path.is_fifo() else check_audio(path, track) for path in paths]
+    seconds = [None if is_pipe(path) else check_audio(path, track) for path in paths]
     references = [""] * len(paths)
     spans: Sequence[list[tuple[float, float]] | None] = [None] * len(paths)
     if talks is not None:
@@ -105,7 +105,7 @@ def read_recordings(
         references = [" ".join(segment.reference for segment in talks[name]).strip() for name in names]
         spans = [[(part.offset_ms, part.offset_ms + part.duration_ms) for part in talks[name]] for name in names]
         for path, name, stated in zip(paths, names, seconds, strict=True):
-            if stated and _overshoots(talks[name], 1000 * stated):  # but some formats only estimate their length
+            if stated and _overshoots(talks[name], 1000 * stated):  # a header's length may be an estimate, so measure
                 check_fit(str(path), talks[name], sum(map(len, read_audio(path, track, None))) / SAMPLES_PER_MS)
     if target is not None:
         references = read_aligned_lines(target, len(paths), "recordings")

@@ -19,7 +19,7 @@ _UNCLOSED_BRACKET = re.compile(r"[<\[](?![^<>\[\]]{0,300}[>\]])|\((?![^()]{0,300
 
 @functools.cache
 def _normaliser(english: bool) -> Callable[[str], str]:
-    # By default it has rules of its own, with which WER could not be compared with published figures.
+    # Only with Whisper's rules, which are not this package's default, is WER comparable with published figures.
     return EnglishTextNormalizer(compat="whisper") if english else BasicTextNormalizer(preserve_marks=True)
 
 

@@ -14,8 +14,9 @@ from typing import Any
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
 from simulagents.experiments.config import Run
+from simulagents.experiments.run_log import differing_options
 from simulagents.files import read_text, unused_name, write_atomically
-from simulagents.options import Options, changed_options
+from simulagents.options import Options
 from simulagents.provenance import code_digest
 
 RUN_FORMAT = 1
@@ -64,28 +65,27 @@ class RunFolder:
 
     @classmethod
     def of(cls, run: Run, resolved: Options, runs: Path, test_set: TestSet, model_identity: str) -> list[RunFolder]:
-        """The run's folders under `runs`, as other code or defaults made them, and last the one for today's."""
-        # Only what was given, so that a version with more options finds the same folders.
+        """The run's folders under `runs`. The last is the current one; other code or defaults made the others."""
+        # The digest has only the options that were given, so that a release with new options finds old folders.
         given = run.options.replace(model=None).given
         spans = run.options.policy == "offline"
         audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system, folders = runs / slug(run.system), list[RunFolder]()
-        while not folders or folders[-1]._changes(dataclasses.asdict(resolved)).keys() - {"precision"}:
+        while not folders or folders[-1]._is_outdated(resolved):
             content = json.dumps([given, model_identity, audio, len(folders)], sort_keys=True)
             digest = hashlib.sha256(content.encode()).hexdigest()[:10]
             name = f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest
-            # The label changes when a value is added to the grid, and the run stays the same.
+            # Looked up by digest alone, since a run's label changes when the grid gets another list.
             folders.append(cls(run, next(system.glob(f"*{digest}"), system / name), len(test_set.recordings)))
         return folders
 
-    def _changes(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The recorded options that differ from these, and the recorded code if it is not today's."""
+    def _is_outdated(self, resolved: Options) -> bool:
         if not (file := self.path / "run.json").exists():
-            return {}
+            return False
         recorded = json.loads(read_text(file))
-        before = recorded["options"] | {"code": recorded.get("code")}
-        changed = changed_options(before, options | {"code": code_digest()})
-        return {name: before.get(name) for name in changed if name not in ("model", "terms")}
+        changed = set(differing_options(recorded["options"], dataclasses.asdict(resolved)))
+        # The digest stands for the model and the terms, and the default precision varies with the hardware.
+        return recorded.get("code") != code_digest() or bool(changed - {"model", "terms", "precision"})
 
     @property
     def log(self) -> Path:
@@ -99,16 +99,8 @@ class RunFolder:
     def finished(self) -> bool:
         return self.log.exists() and self.log.read_bytes().count(b"\n") >= self.recordings
 
-    def start(self, settings: dict[str, Any], resuming: bool) -> None:
-        """Record the resolved settings, or check them against those of the recordings that are done."""
-        if resuming:
-            if changes := self._changes(settings["options"]):
-                name, value = changes.popitem()
-                raise InputError(
-                    f"it was begun with {name}={value}, and would go on with {(settings | settings['options'])[name]}; "
-                    f"run it where it was begun, or delete {self.path}"
-                )
-            return
+    def describe(self, settings: dict[str, Any]) -> None:
+        """Writes run.json."""
         about = {
             "format": RUN_FORMAT,
             "test_set": self.run.test_set,
@@ -116,5 +108,5 @@ class RunFolder:
             "label": self.run.label,
         }
         versions = {package: version(package) for package in _PACKAGES}
-        common = {key: value for key, value in settings.items() if key != "segments_digest"}  # that is one talk's
+        common = {key: value for key, value in settings.items() if key != "segments_digest"}  # it varies by talk
         write_atomically(self.path / "run.json", json.dumps(about | common | {"versions": versions}, indent=2))

@@ -88,7 +88,7 @@ def _results_of(sweep: Sweep, run: Run | OutsideLog) -> tuple[list[Result], list
 
 
 def collect(sweep: Sweep, runs_comet: bool = True) -> tuple[list[Result], list[tuple[str, str]]]:
-    """The results, and what has none with the reason. Unless it `runs_comet`, a worker must have."""
+    """The results, and each failure with its reason. Without `runs_comet`, COMET's scores must be cached."""
     results, failures = [], []
     for run in sweep.config.rows:
         try:
@@ -158,7 +158,7 @@ def write_index(sweep: Sweep, results: list[Result]) -> None:
             "folder": f"test_sets/{sweep.slugs[name]}",
             "contexts": spec.contexts is not None,
         }
-        for name, spec in sweep.config.test_sets.items()  # those without results too, so that `submit` misses them
+        for name, spec in sweep.config.test_sets.items()  # also those without results, which `submit` refuses
     }
     for name, scores in {result.run.test_set: result.scores for result in results}.items():
         _write_references(scores, sweep.output / test_sets[name]["folder"])

@@ -25,19 +25,36 @@ def with_own_terms(options: Options, recording: Recording | None) -> Options:
     return options.replace(terms=join_terms(options.terms, terms)) if terms else options
 
 
+def known_spans(options: Options, recording: Recording | None) -> tuple[tuple[float, float], ...] | None:
+    """Only the offline policy is told where the reference segments are."""
+    if recording and recording.spans is not None and options.policy == "offline":
+        return tuple(recording.spans)
+    return None
+
+
 def new_stream(model: SpeechModel, options: Options, recording: Recording | None) -> Stream:
-    """With what is known about the recording. Only the offline policy may know its segments."""
+    """With the recording's terms and segments."""
     from simulagents.segmented import SegmentedStream
     from simulagents.stream import Stream
 
-    options = with_own_terms(options, recording)
-    if recording and recording.spans is not None and options.policy == "offline":
-        return SegmentedStream(model, options, recording.spans)
-    return Stream(model, options)
+    options, spans = with_own_terms(options, recording), known_spans(options, recording)
+    return Stream(model, options) if spans is None else SegmentedStream(model, options, spans)
+
+
+def join_late_part(word: Word, by_character: bool, words: list[str], *times: list[float]) -> str:
+    """The text to log for `word`, after the logged `words` with their `times`.
+
+    A word counts as written when its late part is. So its start is taken off the lists, to be logged again with it.
+    """
+    if word.spaced or by_character or not words:
+        return word
+    for column in times:
+        column.pop()
+    return words.pop() + word
 
 
 class Damage:
-    """Tells the user, and keeps the places for the log."""
+    """Warns of each damaged place in a recording, and keeps its time for the log."""
 
     def __init__(self) -> None:
         self.seconds: list[float] = []
@@ -57,17 +74,16 @@ def run_recording(
 
     Once `stop` is set, the recording ends there.
     """
-    words: list[Word] = []
+    words: list[str] = []
+    delays: list[float] = []
     elapsed: list[float] = []
     samples = 0
     started = time.perf_counter()
 
     def record(new: list[Word], seconds: float) -> None:
         for word in new:
-            if words and not (word.spaced or stream.by_character):  # a word counts as written once its late part is
-                word = Word(words.pop() + word, word.delay_ms)
-                elapsed.pop()
-            words.append(word)
+            words.append(join_late_part(word, stream.by_character, words, delays, elapsed))
+            delays.append(word.delay_ms)
             # SimulEval's convention, which OmniSTEval expects: all wall time so far on top of the delay.
             elapsed.append(word.delay_ms + (time.perf_counter() - started) * 1000)
         if watch:
@@ -84,7 +100,7 @@ def run_recording(
     record(stream.finish(), 0)
     return {
         "prediction": ("" if stream.by_character else " ").join(words),
-        "delays": [word.delay_ms for word in words],
+        "delays": delays,
         "elapsed": elapsed,
         "prediction_length": len(words),
         "reference": recording.reference,

@@ -73,7 +73,7 @@ class Sweep:
         return next(finished, folders[-1])
 
     def scores(self, folder: RunFolder) -> Scores:
-        """The folder's digest vouches for the audio, even if it has moved since."""
+        """With the audio's current paths. The folder's digest shows that it is the same audio, even if it was moved."""
         talks = sorted(read_log(folder.log), key=lambda talk: talk.index or 0)
         pairs = zip(talks, self.test_sets[folder.run.test_set].recordings, strict=True)
         moved = [dataclasses.replace(talk, source=str(recording.path)) for talk, recording in pairs]
@@ -111,7 +111,7 @@ class Sweep:
         return found
 
     def unfinished(self) -> list[Run]:
-        """Those of one model together."""
+        """Sorted, so that runs on the same weights follow each other."""
         runs = [run for run in self.config.runs if not self.folders(run)[-1].finished]
         return sorted(runs, key=_weights)
 
@@ -122,7 +122,7 @@ class Sweep:
             gc.collect()  # the next model, or COMET, might not fit beside these weights
             torch.cuda.empty_cache()
 
-    @torch.inference_mode()  # here, since lanes would switch it off for each other
+    @torch.inference_mode()  # around all lanes: they share the mode, and one that ended would turn it off for all
     def _work_on(self, runs: Sequence[Run], model: Callable[[], Family]) -> None:
         def do(run: Run, width: int) -> None:
             try:
@@ -132,7 +132,7 @@ class Sweep:
 
         def carry_out(folder: RunFolder, width: int) -> None:
             folder.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.path / LOCK):  # a worker of an earlier call may still be at it
+            with FileLock(folder.path / LOCK):  # a worker of an earlier command may still be writing it
                 folder.error.unlink(missing_ok=True)
                 try:
                     if model().identity != self._identities[model().name]:
@@ -142,7 +142,7 @@ class Sweep:
                     print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
-        # An adapted model has weights of its own, and two searches for a latency could meet in one folder.
+        # Not batched with others: adapting runs have their own weights, and latency searches may share a folder.
         alone = [run for run in runs if run.options.tta or run.latency_target_ms]
         together = {self.folder(run).path: run for run in runs if not (run.options.tta or run.latency_target_ms)}
         width = min(len(together), self.batch) or 1

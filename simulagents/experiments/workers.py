@@ -22,7 +22,7 @@ def on_gpus(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[int]) -> None:
     # A worker without its GPU would go on for days on the CPU.
     if absent := [gpu for gpu in gpus if gpu not in range(torch.cuda.device_count())]:
         raise InputError(f"--gpus names GPU {absent[0]}, but torch sees {torch.cuda.device_count()}, counted from 0")
-    # submitit replaces this variable, and must not reach a GPU that it hides.
+    # submitit overwrites this variable, so map torch's GPU numbers through it, or a hidden GPU could be used.
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").replace(",", " ").split()
     if not all(map(str.isdigit, visible)):
         raise InputError("--gpus needs CUDA_VISIBLE_DEVICES to be unset, or to hold numbers")

@@ -1,5 +1,6 @@
 """Reading users' text files, writing without losing what is there, and telling whether a file has changed."""
 
+import functools
 import hashlib
 import itertools
 import json
@@ -15,41 +16,44 @@ from simulagents.errors import InputError
 
 SAMPLE = Path(__file__).parents[1] / "sample"
 MEGABYTE = 2**20
-LOCK = ".lock"  # beside a log
-FOLDER_REVISION = "sha256:"  # and the fingerprint, for a model that is not from the Hub
+LOCK = ".lock"  # the file that a log's writer holds, in the log's folder
+FOLDER_REVISION = "sha256:"  # a local model's revision is this, followed by its fingerprint
 _CHECKPOINT_FILES = ("*.json", "*.yaml", "*.safetensors", "*.bin", "*.model", "speech-lora/*", "checkpoints/*.ckpt")
 
 
 def fingerprint(path: Path) -> str:
-    """Of all its bytes, since two fine-tuned models may differ in few."""
+    """A digest of a file or a model's folder. It covers every byte, since two fine-tuned models may differ in few."""
     if path.is_dir():
-        files = sorted(file for kind in _CHECKPOINT_FILES for file in path.glob(kind))
-        return hashlib.sha256(" ".join(map(fingerprint, files)).encode()).hexdigest()[:16]
+        files = sorted(file for kind in _CHECKPOINT_FILES for file in path.absolute().glob(kind))
+        stats = tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, files))
+        return _joint_fingerprint(tuple(files), stats)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+@functools.cache
+def _joint_fingerprint(files: tuple[Path, ...], _stats: object) -> str:
+    """Weights take long to read. With `_stats` in the cache's key, they are read again only after a change."""
+    return hashlib.sha256(" ".join(map(fingerprint, files)).encode()).hexdigest()[:16]
+
+
 def read_bytes(path: Path, megabytes: int) -> bytes:
-    """A pipe or a device has no size to ask for, so the reading itself stops at the limit."""
-    limit, blocks = megabytes * MEGABYTE, []
+    """The reading stops at the limit, since a pipe or a device has no size to check first."""
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            while size <= limit and (block := file.read(MEGABYTE)):
-                blocks.append(block)
-                size = max(size, (len(blocks) - 1) * MEGABYTE + len(block))
+            data = file.read(megabytes * MEGABYTE + 1)
     except FileNotFoundError:
         raise InputError(f"no such file: {path}") from None
-    if size > limit:
+    if len(data) > megabytes * MEGABYTE:
         raise InputError(f"{path} is larger than such a file may be, {megabytes} MB")
-    return b"".join(blocks)
+    return data
 
 
 def read_text(path: Path, megabytes: int = 256) -> str:
     """With LF for each line end, and without the byte order marks that joined files have at the starts of lines."""
     data = read_bytes(path, megabytes)
     try:
-        text = data.decode(json.detect_encoding(data))  # which goes by the byte order mark
+        text = data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, by the first bytes
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
     text = re.sub(r"\r+\n", "\n", text)
@@ -87,12 +91,12 @@ def sole_writer(log: Path) -> Iterator[None]:
 
 
 def short_names(paths: Sequence[str]) -> list[str]:
-    """For files that are passed on: as little of the paths' ends as tells them apart."""
+    """The shortest ends of the paths that tell them apart, so that a shared report hides the user's folders."""
     parts = [PureWindowsPath(path).parts for path in paths]  # this class reads both kinds of slash
     depth = next(depth for depth in itertools.count(1) if len({one[-depth:] for one in parts}) == len(set(parts)))
     return ["/".join(one[-depth:]).lstrip("\\/") for one in parts]
 
 
 def without_folders(message: str) -> str:
-    """For files that are passed on: each absolute path cut to its last name."""
+    """Cuts each absolute path to its last name, so that a shared report hides the user's folders."""
     return re.sub(r"""(?<![\w.:/~-])/(?:[^\s/'"]+(?: [^\s/'"]+){0,2}/)+""", "", message)

@@ -25,7 +25,7 @@ _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.
 
 class CheckpointFiles:
     network_class: ClassVar[Any]
-    own_files: ClassVar[Sequence[str]] = ()  # weights that this family loads besides
+    own_files: ClassVar[Sequence[str]] = ()  # further weight files that a family loads
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
         self.name, self._path, self._asked_revision = name, path, revision
@@ -34,7 +34,7 @@ class CheckpointFiles:
         self.read_files()
 
     def read_files(self) -> None:
-        if not self.is_local:  # a branch could move between two files
+        if not self.is_local:  # pin the commit, since a branch could move between two downloads
             self._asked_revision = self.file("config.json").parent.name
         self.config = self.read(self.network_class.config_class)
         # Several of transformers' quantizers fetch code from the Hub and run it.
@@ -56,7 +56,7 @@ class CheckpointFiles:
         try:
             return self.file(name).exists()
         except InputError as error:
-            if "does not appear to have" in str(error):  # transformers raises OSError for either
+            if "does not appear to have" in str(error):  # only the message tells the two apart
                 return False
             raise
 
@@ -92,7 +92,7 @@ class CheckpointFiles:
 
     def encode(self, text: str) -> list[int]:
         """A tag in a user's text stays text."""
-        with self._tokenizer_lock:  # that setting changes the tokenizer for the length of the call
+        with self._tokenizer_lock:  # split_special_tokens changes the shared tokenizer during the call
             return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
 
 

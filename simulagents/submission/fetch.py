@@ -11,7 +11,7 @@ from simulagents.models import read_checkpoint
 if __name__ == "__main__":
     options = processor_options(read_settings(Path(sys.argv[1])))
     model = read_checkpoint(str(options.model))
-    # Each of these reads the small files that it needs.
+    # These calls are made for the files that they download.
     model.resolve(options.replace(device="cpu"))
     model.extract(NO_SAMPLES)
     model.banned_tokens()
