@@ -5,7 +5,7 @@ INSTALLED := $(VENV)/.installed
 # uv finds or fetches the Python that .python-version names, whichever one $(PYTHON) is.
 UV := .uv/bin/uv
 
-.PHONY: demo test test-canary test-comet test-fairseq2 lint install constraints
+.PHONY: demo test test-gpu test-canary test-comet test-fairseq2 lint install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/simulagents demo
@@ -13,8 +13,8 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-canary: $(INSTALLED)
-	$(BIN)/pytest -m canary
+test-gpu test-canary: test-%: $(INSTALLED)
+	$(BIN)/pytest -m $*
 
 test-comet test-fairseq2: test-%: $(INSTALLED)
 	$(BIN)/simulagents install-$*

@@ -9,57 +9,29 @@ machine whose speed varies slows them alike.
 """
 
 import argparse
-import dataclasses
 import itertools
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from random_models import SIZES, TEST_MODEL, ScriptedStep, random_model, scripted_talk
+from random_models import SIZES, TEST_MODEL, random_model
+from scripted_talks import ScriptedStep, difference, in_turns, replay, scripted_talk
 
 from simulagents import Options, Stream
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole
-from simulagents.checks.reference import PlainStream, eager_hypothesis
-from simulagents.cli.demo import SAMPLE
-from simulagents.engine.search import Hypothesis, Search, greedy_search
+from simulagents.checks.reference import PlainStream
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.lanes import interleave
 from simulagents.text.words import Word
 
-SAMPLE_AUDIO = read_whole(SAMPLE / "sample.ogg")
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
 FULL_BUFFER = [ScriptedStep(0, 60 * SAMPLE_RATE, list(range(300, 428)), [], list(range(400, 431)))]
-
-
-def scripted_search(model: Checkpoint, options: Options, step: ScriptedStep, prompt: list[int]) -> Search:
-    script = [*prompt, *step.prefix, *step.tokens, min(model.vocabulary.end_tokens)]
-
-    def follow_script(known: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        scores[:, script[known.shape[1]]] = 1e9
-        return scores
-
-    search = Search.of(step.prefix, model.vocabulary, 32, options)
-    return dataclasses.replace(search, processors=[*search.processors, follow_script])
-
-
-def replay(model: Checkpoint, eager: Any, options: Options, steps: Sequence[ScriptedStep]) -> Iterator[Hypothesis]:
-    """With an `eager` network, by the plain procedure."""
-    audio, decoder = np.resize(SAMPLE_AUDIO, steps[-1].end), None
-    for step in steps:
-        clip = audio[step.start : step.end]
-        if eager is None:
-            decoder = model.open(clip, [], options, decoder)
-            yield greedy_search(decoder, scripted_search(model, options, step, decoder.prompt), step.draft)
-        else:
-            window = model.window(clip, options)
-            search = scripted_search(model, options, step, window.prompt)
-            yield eager_hypothesis(model, eager, window, search, options)
 
 
 def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[tuple[Word, float]]]:
@@ -67,18 +39,6 @@ def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples)
     for second in np.split(audio, range(SAMPLE_RATE, len(audio), SAMPLE_RATE)):
         yield [(word, word.delay_ms) for word in stream.push(second)]
     yield [(word, word.delay_ms) for word in stream.finish()]
-
-
-def in_turns(sides: dict[str, Iterator[Any]]) -> tuple[dict[str, float], dict[str, list[Any]]]:
-    """The seconds that each side takes, and what it yields."""
-    seconds, outputs = dict.fromkeys(sides, 0.0), {name: list[Any]() for name in sides}
-    for name, side in itertools.cycle(sides.items()):
-        started = time.perf_counter()
-        if (output := next(side, None)) is None:
-            break
-        seconds[name] += time.perf_counter() - started
-        outputs[name].append(output)
-    return seconds, outputs
 
 
 def peak_megabytes(work: Iterator[Any], device: str) -> float:
@@ -94,17 +54,12 @@ def peak_megabytes(work: Iterator[Any], device: str) -> float:
     return max(itertools.accumulate(event.nbytes() for event in sorted(events, key=lambda e: e.start_ns()))) / 2**20
 
 
-def difference(output: list[Hypothesis], expected: list[Hypothesis]) -> str:
-    errors = [np.abs(np.subtract(a.rows, b.rows)).max() / np.max(b.rows) for a, b in zip(output, expected, strict=True)]
-    return f"rows differ by {max(errors):.0e} of their maximum"
-
-
 @torch.inference_mode()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--talk", type=Path, help="a recording for --model, by default the test model")
-    subject.add_argument("--size", choices=SIZES, help="phi4 and qwen3-omni need a GPU")
+    subject.add_argument("--size", choices=SIZES, help="phi4 and qwen3-omni need a GPU; see also benchmark_gpu.py")
     parser.add_argument("--seconds", type=int, default=40, help="of the script")
     parser.add_argument("--frozen-ms", type=int, default=500, help="freeze_ms for the frozen side")
     parser.add_argument("--batch", type=int, default=4, help="copies of the script that are also timed together")

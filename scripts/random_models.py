@@ -1,15 +1,13 @@
-"""For benchmark_doa.py: speech LLMs of real size with random weights, and a script of tokens for them."""
+"""For benchmarks: models of real size with random weights, which need no network."""
 
 import copy
-import random
-from dataclasses import dataclass
+import functools
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers as tf
 
-from simulagents.audio import SAMPLE_RATE
 from simulagents.models import read_checkpoint
 from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
@@ -17,44 +15,32 @@ from simulagents.models.hardware import DTYPES
 from simulagents.options import Options
 
 TEST_MODEL = Path(__file__).parents[1] / "tests" / "data" / "tiny-speech-llm"
-SIZES = ("0.6b", "phi4", "qwen3-omni")
-_TOKENS_PER_SECOND = 4.5  # German at the pace of a talk
-_SENTENCE_SECONDS = (4, 14)
-_CUTOFF_SECONDS = 0.8
-_GUESSES = 2  # a model closes cut-off speech with a guessed word and a full stop, which the next chunk overturns
-_FULL_STOP = 46
-
-
-@dataclass(frozen=True)
-class ScriptedStep:
-    start: int  # of the window, in samples
-    end: int
-    prefix: list[int]
-    draft: list[int]
-    tokens: list[int]
-
-
-def scripted_talk(seconds: int) -> list[ScriptedStep]:
-    """What DOA with punctuation history does at each 1 s chunk."""
-    rng = random.Random(0)
-    text = rng.choices(range(256, 400), k=int(seconds * _TOKENS_PER_SECOND))
-    steps, draft, first, written = [], list[int](), 0, 0
-    sentence_end = int(rng.uniform(*_SENTENCE_SECONDS) * _TOKENS_PER_SECOND)
-    for second in range(1, seconds + 1):
-        tokens = text[written : int(second * _TOKENS_PER_SECOND)] + rng.choices(range(47, 90), k=_GUESSES)
-        tokens[-1] = _FULL_STOP
-        start = int(first / _TOKENS_PER_SECOND * SAMPLE_RATE)
-        steps.append(ScriptedStep(start, second * SAMPLE_RATE, text[first:written], draft, tokens))
-        allowed = int((second - _CUTOFF_SECONDS) * _TOKENS_PER_SECOND)
-        draft, written = tokens[allowed - written :], allowed
-        if written >= sentence_end:
-            first, sentence_end = sentence_end, sentence_end + int(rng.uniform(*_SENTENCE_SECONDS) * _TOKENS_PER_SECOND)
-    return steps
+SIZES = ("0.6b", "canary", "whisper-large-v3", "phi4", "qwen3-omni")
+_TAGS = (
+    "user assistant end startofcontext startoftranscript emo:undefined en de pnc noitn notimestamp nodiarize "
+    "translate notimestamps"
+)
 
 
 def _config_and_extractor(size: str, audio_token: int) -> tuple[Any, Any]:
-    if size == "phi4":  # the class's defaults are the published sizes
-        config = tf.Phi4MultimodalConfig(num_attention_heads=24, audio_config={"audio_token_id": audio_token})
+    if size == "canary":
+        encoder = {"num_hidden_layers": 32, "num_mel_bins": 128, "scale_input": False}
+        config = tf.CanaryConfig(encoder_config=encoder, decoder_config={"num_hidden_layers": 8})
+        return config, tf.ParakeetFeatureExtractor(feature_size=128)
+    if size == "whisper-large-v3":
+        half = {"layers": 32, "attention_heads": 20, "ffn_dim": 5120}
+        halves = {f"{part}_{name}": value for part in ("encoder", "decoder") for name, value in half.items()}
+        heads = [[layer, layer % 20] for layer in range(7, 27, 2)]  # it has ten
+        config = tf.WhisperConfig(vocab_size=51866, num_mel_bins=128, d_model=1280, **halves)
+        return config, tf.GenerationConfig(alignment_heads=heads)
+    if size == "phi4":  # the class's other defaults are the published sizes
+        rope = {"rope_type": "longrope", "partial_rotary_factor": 0.75, "short_factor": [1.0] * 48}
+        config = tf.Phi4MultimodalConfig(
+            num_attention_heads=24,
+            rope_parameters=rope | {"long_factor": [8.0] * 48, "rope_theta": 1e4},
+            tie_word_embeddings=True,
+            audio_config={"audio_token_id": audio_token},
+        )
         return config, tf.Phi4MultimodalFeatureExtractor()
     text = {"vocab_size": 151936, "head_dim": 128}
     if size == "0.6b":  # Qwen3-ASR-0.6B
@@ -78,20 +64,27 @@ def _config_and_extractor(size: str, audio_token: int) -> tuple[Any, Any]:
 def random_model(size: str, folder: Path) -> Checkpoint:
     """Its weights are drawn in memory, the same ones each time."""
     tokenizer = tf.AutoTokenizer.from_pretrained(TEST_MODEL)
-    tokenizer.add_tokens(["<|user|>", "<|assistant|>", "<|end|>"], special_tokens=True)
+    tokenizer.add_tokens(["▁", *(f"<|{tag}|>" for tag in _TAGS.split())], special_tokens=True)
     for part in (tokenizer, *_config_and_extractor(size, tokenizer.convert_tokens_to_ids("<|audio_pad|>"))):
         part.save_pretrained(folder)
     model = read_checkpoint(str(folder))
 
-    def load(options: Options, attention: str = IMPLEMENTATION) -> Any:
+    @functools.cache
+    def drawn(device: str, precision: str) -> Any:
         torch.manual_seed(0)
-        with torch.device(options.device):
-            dtype = DTYPES[str(options.precision)]
-            config = copy.deepcopy(model.config)  # which holds the attention function
-            network = model.network_class._from_config(config, dtype=dtype, attn_implementation=attention)
-        for weight in network.parameters():  # as in the published checkpoints, which are saved in bf16
+        with torch.device(device):
+            network = model.network_class._from_config(copy.deepcopy(model.config), dtype=DTYPES[precision])
+        for weight in network.parameters():  # as in the published checkpoints, which are saved in 16 bits
             weight.data.copy_(weight.data.bfloat16())
-        return network.eval()
+        return network.eval().requires_grad_(False)
+
+    def load(options: Options, attention: str = IMPLEMENTATION) -> Any:
+        """The copies share their weights, since two of the largest would not fit on a GPU."""
+        original = drawn(options.device, options.precision)
+        shared = {id(weight): weight for weight in original.parameters() if weight.dim() != 4}  # packing changes those
+        network = copy.deepcopy(original, shared)
+        network.set_attn_implementation(attention)
+        return network
 
     # The real vocabularies have text in nearly every row, so there is next to nothing to ban.
     vars(model).update(load=load, banned_tokens=lambda: [model.token("<|audio_pad|>")])

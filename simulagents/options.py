@@ -86,6 +86,7 @@ class Options:
     precision: str | None = _option(
         str, "number format (default: by model and device)", choices=("fp32", "fp16", "bf16")
     )
+    cuda_graphs: bool | None = _option(bool, "replay passes on a GPU as CUDA graphs (default: where they can be)")
     padding_stride: int | None = _option(int, "encode one in this many of Whisper's padding frames", least=1)
     freeze_ms: int | None = _option(int, "audio is not computed again once this much has followed it; 0 is off")
     skip_silence: bool | None = _option(bool, "leave the model idle while nobody speaks (default: on)")

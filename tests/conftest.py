@@ -6,12 +6,11 @@ from hypothesis import settings
 
 import simulagents
 from simulagents.audio.decoding import read_whole
-from simulagents.cli.demo import SAMPLE
+from simulagents.files import SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from conftest import needs_cuda
 from safetensors.torch import load_file
 from tiny_checkpoints import BUILDERS, LORA_ALPHA, LORA_RANK, save_checkpoint
 from transformers import DynamicCache
@@ -178,7 +177,7 @@ def test_a_long_stream_stays_bounded(model, sample):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision"), [("cpu", "bf16"), *(pytest.param("cuda", p, marks=needs_cuda) for p in ("fp32", "bf16"))]
+    ("device", "precision"), [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "bf16"))]
 )
 def test_other_devices_and_precisions_give_nearly_the_same_rows(model, options, sample, device, precision):
     def rows(options):

@@ -9,7 +9,6 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from conftest import needs_cuda
 from rapidfuzz.distance import Levenshtein
 from test_audio import save
 from transformers import AutoProcessor, GenerationConfig, WhisperConfig, WhisperForConditionalGeneration
@@ -150,7 +149,7 @@ def distance_from_exact(tiny, sample):
 @pytest.mark.parametrize(
     ("device", "precision"),
     [("cpu", precision) for precision in ("fp32", "bf16", "fp16")]
-    + [pytest.param("cuda", precision, marks=needs_cuda) for precision in ("fp32", "bf16", "fp16")],
+    + [pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("fp32", "bf16", "fp16")],
 )
 def test_each_device_and_precision_stays_close_to_fp32(distance_from_exact, device, precision):
     assert distance_from_exact(device=device, precision=precision, padding_stride=1) < 0.05

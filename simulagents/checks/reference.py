@@ -52,11 +52,14 @@ def eager_hypothesis(
     output = generate(model, network, window, search, output_attentions=True)
     steps = output.cross_attentions if network.config.is_encoder_decoder else output.attentions
     chosen = model.chosen_heads(options)
-    rows = []
+    width, parts = model.attention_shape()[1], []
+    places = [number * width + head for number, heads in enumerate(chosen.values()) for head in heads]
+    index = torch.tensor(places, device=network.device)
     for number, layers in enumerate(steps):
         first = 0 if number else len(window.prompt) - 1
-        heads = [layers[layer][0, heads, first:, window.columns].float().cpu() for layer, heads in chosen.items()]
-        rows += list(torch.cat(heads).mean(0).numpy())
+        heads = torch.cat([layers[layer][0, :, first:, window.columns].to(network.device) for layer in chosen])
+        parts.append(heads[index].float().mean(0))
+    rows = list(torch.cat(parts).cpu().numpy())
 
     search = dataclasses.replace(search, withholds=lambda _: False)
     hypothesis = Hypothesis([], rows[: len(search.prefix)])

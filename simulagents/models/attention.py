@@ -19,7 +19,7 @@ IMPLEMENTATION = "simulagents_tap"
 _FEWEST_QUERIES_IN_FP32 = 96  # below that, two calls for each head cost more than they save
 
 Attended = tuple[Tensor, Tensor, Tensor | None]  # keys, values and mask
-Streams = Sequence[tuple[AttentionTap, Callable[[Any, Tensor, Tensor], Attended]]]
+Streams = Sequence[tuple[AttentionTap | None, Callable[[Any, Tensor, Tensor], Attended]]]
 
 _streams: ContextVar[Streams] = ContextVar("streams", default=())
 
@@ -52,7 +52,7 @@ def _attend(
 
 @contextmanager
 def separate_streams(streams: Streams) -> Iterator[None]:
-    """Within `with`, each row of the batch is another stream, with its own tap and its own keys and values."""
+    """Within `with`, each row of the batch has its own tap, keys and values. A single stream takes all rows."""
     restore = _streams.set(streams)
     try:
         yield
@@ -81,6 +81,9 @@ def _tapped_attention(
     settings["scaling"] = settings.get("scaling") or query.shape[3] ** -0.5
     if not (streams := _streams.get()):
         return _tap_and_attend(active_tap(), module, query, (key, value, attention_mask), settings), None
+    if len(streams) == 1:
+        ((tap, attended),) = streams
+        return _tap_and_attend(tap, module, query, attended(module, key, value), settings), None
     rows = zip(streams, query.split(1), key.split(1), value.split(1), strict=True)
     outputs = [
         _tap_and_attend(tap, module, own, attended(module, *new), settings) for (tap, attended), own, *new in rows

@@ -6,10 +6,11 @@ import math
 import threading
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import torch
+from torch import Tensor
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError
@@ -18,8 +19,10 @@ from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.decoder import Network, Window
 from simulagents.models.family import Family
 from simulagents.models.files import CheckpointFiles
-from simulagents.models.hardware import DTYPES, device_map
+from simulagents.models.hardware import DTYPES, configure_cudnn, device_map
 from simulagents.models.packing import pack_layers
+from simulagents.models.padded import PaddedDecoder, PaddedNetwork
+from simulagents.models.replay import ReplayedEncoder, Replayer
 from simulagents.models.tokens import vocabulary_of
 from simulagents.options import Options
 from simulagents.text import Vocabulary
@@ -37,6 +40,7 @@ class Checkpoint(CheckpointFiles, Family):
     def __init__(self, name: str, path: str, revision: str | None) -> None:
         super().__init__(name, path, revision)
         self._networks: dict[tuple[str, str | None], tuple[Network, torch.Tensor]] = {}
+        self._replayed: dict[Network, tuple[PaddedNetwork, ReplayedEncoder]] = {}
         self._lock = threading.Lock()
 
     # What a family has to say.
@@ -47,6 +51,21 @@ class Checkpoint(CheckpointFiles, Family):
 
     @abstractmethod
     def window(self, audio: Samples, options: Options) -> Window: ...
+
+    def language_model(self, network: Network) -> Network:
+        return network.model.decoder
+
+    def decode_padded(self, network: Network, embedded: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        """For a family that `replays`: the decoder's last hidden states, without a cache."""
+        raise NotImplementedError
+
+    def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
+        """For a family that `replays`: what a `ReplayedEncoder` runs."""
+        raise NotImplementedError
+
+    def replays(self, options: Options) -> bool:
+        """Whether CUDA graphs can hold its passes."""
+        return False
 
     def output_layer(self, network: Network) -> torch.nn.Module:
         return network.get_output_embeddings()
@@ -64,6 +83,10 @@ class Checkpoint(CheckpointFiles, Family):
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options)
+        can_replay = self.replays(options) and not options.tta
+        if options.cuda_graphs and not can_replay:
+            raise InputError(f"{self.name} can't use cuda_graphs with these options on this device; leave it out")
+        options = options.with_defaults(cuda_graphs=can_replay and options.device != "cpu")
         if options.terms:
             fitting = fit_terms(options.terms, options.terms_tokens or 0, lambda text: len(self.encode(text)))
             options = options.replace(terms=fitting)
@@ -115,11 +138,32 @@ class Checkpoint(CheckpointFiles, Family):
                 banned[self.banned_tokens()] = -math.inf
                 logger.debug("loading %s at %s", self.name, self.revision)  # fixes a folder's revision, off the clock
                 network = self.load(options)
-                if options.device != "cpu":  # it plans anew for each length of the keys, which changes at every token
-                    torch.backends.cuda.enable_cudnn_sdp(False)
+                if options.device != "cpu":
+                    configure_cudnn()
                 self._networks[key] = network, banned.to(next(network.parameters()).device)
                 pack_layers(network)
         return self._networks[key]
+
+    def replayed(self, options: Options) -> tuple[PaddedNetwork, ReplayedEncoder]:
+        """The network's two halves for `cuda_graphs`."""
+        network, banned = self._network_and_bans(options)
+        with self._lock:
+            if network not in self._replayed:
+                replayer = Replayer(network.device)
+                decoder = PaddedNetwork(
+                    layers=partial(self.decode_padded, network),
+                    embedding=self.language_model(network).get_input_embeddings(),
+                    output=self.output_layer(network),
+                    banned=banned,
+                    modules=self.attention_modules(network),
+                    heads=self.attention_shape()[1],
+                    replayer=replayer,
+                )
+                self._replayed[network] = decoder, ReplayedEncoder(replayer, partial(self.encode_padded, network))
+        return self._replayed[network]
+
+    def padded_decoder(self, window: Window, options: Options, *encoded: Tensor) -> PaddedDecoder:
+        return PaddedDecoder(self.replayed(options)[0], *self.decoder_parts(window, options)[:2], *encoded)
 
     def decoder_parts(self, window: Window, options: Options) -> tuple[Window, tap.Heads, Network, torch.Tensor]:
         """The arguments of a `TappedDecoder`."""

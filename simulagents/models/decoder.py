@@ -42,6 +42,13 @@ class Window:
         return max(len(self.audio) - freeze_ms * SAMPLES_PER_MS, 0)
 
 
+@torch.no_grad()  # what has no probability gets no gradient anyway
+def ban_first_tokens(logits: torch.Tensor, first_of_text: int, window: Window) -> None:
+    """`first_of_text` is the prediction of the text's first token, if that is among the logits."""
+    if window.banned_first and first_of_text in range(logits.shape[1]):
+        logits[:, first_of_text, list(window.banned_first)] = -math.inf
+
+
 class TappedDecoder(ABC):
     causal: bool  # whether the rows come from self-attention
     batches = False  # whether it can share a pass with the decoders of other streams
@@ -74,7 +81,7 @@ class TappedDecoder(ABC):
             hidden = self._forward(tokens.to(self._banned.device))
         self._fed += tokens.shape[1]
         logits = self._logits(hidden[:, -predictions:], len(self.prompt) - 1 - (self._fed - predictions))
-        return logits, tap.rows() if self._heads else torch.zeros(len(tokens), queries, 0)
+        return logits, tap.mean().cpu() if self._heads else torch.zeros(len(tokens), queries, 0)
 
     def _tap(self, queries: int) -> AttentionTap:
         return AttentionTap(self._heads, queries, self.window.columns, self.causal)
@@ -82,9 +89,7 @@ class TappedDecoder(ABC):
     def _logits(self, hidden: torch.Tensor, first_of_text: int) -> torch.Tensor:
         banned = self._banned
         logits = self._output(hidden).to(banned).add_(banned)
-        if first_of_text in range(hidden.shape[1]):
-            with torch.no_grad():  # what has no probability gets no gradient anyway
-                logits[:, first_of_text, list(self.window.banned_first)] = -math.inf
+        ban_first_tokens(logits, first_of_text, self.window)
         return logits
 
     def rewind(self, count: int) -> None:
@@ -105,7 +110,7 @@ def _feed_together(steps: list[tuple[TappedDecoder, torch.Tensor]]) -> list[tupl
         hidden = first._forward_streams(tokens, tokens.new_tensor([[decoder._fed] for decoder in decoders]))
     for decoder in decoders:
         decoder._fed += 1
-    return [(logits, tap.rows()) for logits, tap in zip(first._logits(hidden, -1).split(1), taps, strict=True)]
+    return [(logits, tap.mean().cpu()) for logits, tap in zip(first._logits(hidden, -1).split(1), taps, strict=True)]
 
 
 class CrossDecoder(TappedDecoder):

@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _FIRST_WITH_BF16 = (8, 0)  # earlier GPUs, such as the T4 and the V100, only emulate it
+_HOPPER = 9
 _SHARE_FOR_WEIGHTS = 0.9  # of a GPU's free memory; the rest is for the cache and activations
 
 
@@ -68,11 +69,27 @@ def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:
     return options.replace(device=device).with_defaults(precision=precision)
 
 
+def configure_cudnn() -> None:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each length of the keys
+    torch.backends.cudnn.allow_tf32 = False  # or convolutions in fp32 would keep only 10 bits
+
+
+def experts_wait_for_the_host(options: Options) -> bool:
+    """torch multiplies a mixture of experts in one kernel only in bf16 on an H100 or H200."""
+    on_gpu = options.device != "cpu"
+    return on_gpu and (options.precision != "bf16" or torch.cuda.get_device_capability(options.device)[0] != _HOPPER)
+
+
+def spreads(device: str) -> bool:
+    """Whether a speech LLM may get more than one GPU."""
+    return device == "cuda" and torch.cuda.device_count() > 1
+
+
 def device_map(device: str, spread: bool) -> dict[str, Any]:
     """Arguments of `from_pretrained`. With `spread`, what does not fit on the first GPU goes to the next."""
     if device == "cpu":
         return {}
-    if device != "cuda" or not spread or torch.cuda.device_count() == 1:
+    if not (spread and spreads(device)):
         return {"device_map": device}
     free = [torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())]
     return {

@@ -4,6 +4,7 @@ Each task runs in a greenlet, and so keeps its plain loops. Only one runs at a t
 share their thread's state, so torch's inference mode has to be on around them all.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -21,7 +22,7 @@ def in_lane() -> bool:
 
 
 def ask(questions: list[Any], answer: Answerer) -> list[Any]:
-    """`answer(questions)`. In a lane, it waits until the other lanes have their questions too."""
+    """`answer(questions)`. In a lane, it waits until the other lanes have asked too. Equal answers are joined."""
     lane = getcurrent()
     return lane.parent.switch((questions, answer)) if isinstance(lane, _Lane) and lane.parent else answer(questions)
 
@@ -40,24 +41,26 @@ def interleave(tasks: Iterable[Callable[[], object]], width: int) -> None:
         if not lane.dead:
             waiting[lane] = asked
 
-    def answer_all() -> None:
-        asked = list(waiting.items())
+    def answer_the_most() -> None:
+        """The others wait, so that more lanes can join them."""
+        ((answer, _),) = Counter(answer for _, answer in waiting.values()).most_common(1)
+        asked = [(lane, questions) for lane, (questions, own) in waiting.items() if own == answer]
         try:
-            answers = iter(ask([one for _, (questions, _) in asked for one in questions], asked[0][1][1]))
+            answers = iter(ask([one for _, questions in asked for one in questions], answer))
         except Exception as error:  # each task deals with it as if it were alone
             for lane, _ in asked:
                 advance(lane, lane.throw, error)
         else:
-            for lane, (questions, _) in asked:
+            for lane, questions in asked:
                 advance(lane, lane.switch, [next(answers) for _ in questions])
 
     try:
         for task in tasks:
             advance(lane := _Lane(task), lane.switch)
             while len(waiting) == width:
-                answer_all()
+                answer_the_most()
         while waiting:
-            answer_all()
+            answer_the_most()
     finally:
         for lane in waiting:
             lane.throw()  # unwinds it, which closes its files

@@ -1,4 +1,4 @@
-"""Linear layers whose weights are laid out once for the CPU's kernels. PyTorch would redo that at every call."""
+"""Faster layers with the same weights. On a CPU those are laid out once, which PyTorch would redo at every call."""
 
 import os
 from abc import ABC, abstractmethod
@@ -96,7 +96,20 @@ def packed(linear: nn.Linear) -> nn.Module:
     return _OneDnnLinear(weight, linear.bias) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
 
 
+def _fuse_norms(network: nn.Module) -> None:
+    """Transformers' RMS norms take eight kernels each."""
+    for name, norm in list(network.named_modules()):
+        if type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon"):
+            parts: Any = norm
+            fused = nn.RMSNorm(parts.weight.shape, parts.variance_epsilon)
+            fused.weight = parts.weight
+            network.set_submodule(name, fused)
+
+
 def pack_layers(network: nn.Module) -> None:
+    devices = {weight.device for weight in network.parameters()}
+    if len(devices) == 1 and devices.pop().type == "cuda":  # over several, hooks on the norms move their inputs
+        _fuse_norms(network)
     for convolution in network.modules():
         if isinstance(convolution, nn.Conv2d) and convolution.weight.is_cpu:
             convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)

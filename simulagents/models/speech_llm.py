@@ -16,8 +16,11 @@ from simulagents.errors import InputError
 from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.models.decoder import Network, TappedDecoder, Window
+from simulagents.models.hardware import experts_wait_for_the_host, spreads
 from simulagents.models.lanes import in_lane
+from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
+from simulagents.models.replay import ReplayedEncoder
 from simulagents.models.tokens import unspaced_twins
 from simulagents.options import Options
 from simulagents.text import Vocabulary
@@ -60,6 +63,20 @@ class SpeechLlm(Checkpoint):
 
     def language_model(self, network: Network) -> Network:
         return network.model.language_model
+
+    def replaying(self, network: Network, encoder: ReplayedEncoder) -> Network:
+        """A view of the network whose audio layers go through `encoder`, if the family has `encode_padded`."""
+        return network
+
+    def replays(self, options: Options) -> bool:
+        has_experts = getattr(self.config.get_text_config(), "num_experts", None)
+        return not (spreads(options.device) or (has_experts and experts_wait_for_the_host(options)))
+
+    def decode_padded(
+        self, network: Network, embedded: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor
+    ) -> torch.Tensor:
+        inputs = {"inputs_embeds": embedded, "position_ids": positions, "attention_mask": mask}
+        return self.language_model(network)(**inputs, use_cache=False).last_hidden_state
 
     def audio_token(self) -> int:
         return self.config.audio_token_id
@@ -131,10 +148,14 @@ class SpeechLlm(Checkpoint):
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network, window = self.network(options), self.window(audio, options)
-        decoder = _LlmDecoder(self.language_model(network), *self.decoder_parts(window, options))
+        decoder: Any
+        if options.cuda_graphs:
+            decoder, network = self.padded_decoder(window, options), self.replaying(network, self.replayed(options)[1])
+        else:
+            decoder = _LlmDecoder(self.language_model(network), *self.decoder_parts(window, options))
         kept, frozen, inputs = 0, 0, window.inputs
         before = window.prompt[: window.first_column]
-        if isinstance(last, _LlmDecoder) and last.prompt[: last.window.first_column] == before:
+        if isinstance(last, _LlmDecoder | PaddedDecoder) and last.prompt[: last.window.first_column] == before:
             samples = last.window.frozen_samples(audio, options.freeze_ms)
             kept, inputs = self.unchanged(inputs, last.window.inputs, samples)
             frozen = max(kept, int((last.starts[1:] <= samples).sum()))

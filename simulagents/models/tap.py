@@ -39,8 +39,8 @@ class AttentionTap:
         if len(heads) < query.shape[1]:
             group = query.shape[1] // key.shape[1]
             if mask is not None and mask.shape[1] > 1:
-                mask = mask[:, heads]
-            query, key = query[:, heads], key[:, [head // group for head in heads]]
+                mask = _of_heads(mask, heads)
+            query, key = _of_heads(query, heads), _of_heads(key, [head // group for head in heads])
         # Heads that share their keys are multiplied as one, so the keys need no copies.
         grouped = (query.float() * scale).reshape(len(query), key.shape[1], -1, query.shape[3])
         scores = (grouped @ key.float().mT).view(*query.shape[:3], length)
@@ -55,12 +55,17 @@ class AttentionTap:
         self._sums.append(weights[..., self._columns].sum(1))
         return weights
 
-    def rows(self) -> Tensor:
-        """(beams, queries, columns), on the CPU."""
+    def mean(self) -> Tensor:
+        """(beams, queries, columns)"""
         if len(self._sums) != len(self._heads):
             raise RuntimeError("the model's attention did not go through transformers' AttentionInterface")
         total = torch.stack([part.to(self._sums[0].device) for part in self._sums]).sum(0)
-        return total.cpu() / sum(map(len, self._heads.values()))
+        return total / sum(map(len, self._heads.values()))
+
+
+def _of_heads(tensor: Tensor, heads: Sequence[int]) -> Tensor:
+    """Indexing by a list would copy that list to the GPU, which a CUDA graph can't hold."""
+    return torch.stack([tensor[:, head] for head in heads], dim=1)
 
 
 def active_tap() -> AttentionTap | None:

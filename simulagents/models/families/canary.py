@@ -1,10 +1,12 @@
 """Canary v2: transcription in 25 European languages, and translation between them and English."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import CanaryForConditionalGeneration, ParakeetFeatureExtractor
 from transformers.models.canary.processing_canary import LANGUAGE_CODE_TO_NAME
 
@@ -12,6 +14,7 @@ from simulagents.audio import Samples
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.models.decoder import CrossDecoder, Network, Window
+from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
 
@@ -66,19 +69,40 @@ class Canary(Checkpoint):
         return [layer.encoder_attn for layer in network.model.decoder.layers]
 
     def window(self, audio: Samples, options: Options) -> Window:
-        inputs = self.extract(audio, return_attention_mask=True)
-        stride = self.config.encoder_config.subsampling_factor
-        starts = np.arange(0, int(inputs["attention_mask"].sum()), stride) * self.extractor.hop_length
+        return self._window(audio, self.extract(audio, return_attention_mask=True), options)
+
+    def _positions(self, inputs: dict[str, Tensor]) -> int:
+        return -(-int(inputs["attention_mask"].sum()) // self.config.encoder_config.subsampling_factor)
+
+    def _window(self, audio: Samples, inputs: dict[str, Tensor], options: Options) -> Window:
+        stride = self.config.encoder_config.subsampling_factor * self.extractor.hop_length
+        starts = np.arange(self._positions(inputs)) * stride
         pieces = _PROMPT.format(source=options.source_lang, target=options.target_lang).split()
         prompt = list(map(self.token, pieces))
         capacity = self.config.decoder_config.max_position_embeddings - len(prompt)
         return Window(audio, inputs, prompt, starts[starts < len(audio)], capacity)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
-        network, window = self.network(options), self.window(audio, options)
-        if isinstance(last, CrossDecoder) and last.window.audio is audio:
-            states = last.states
+        network = self.network(options)
+        if isinstance(last, CrossDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
+            window, states = self._window(audio, last.window.inputs, options), last.states
         else:
-            encoded = network.model.encoder(**on_device(window.inputs, network))
-            states = encoded.last_hidden_state[:, : int(encoded.attention_mask.sum())]
+            window = self.window(audio, options)
+            inputs = on_device(window.inputs, network)
+            encode = self.replayed(options)[1] if options.cuda_graphs else partial(self.encode_padded, network)
+            states = encode(inputs["input_features"], inputs["attention_mask"])[:, : self._positions(window.inputs)]
+        if options.cuda_graphs:
+            return self.padded_decoder(window, options, states)
         return CrossDecoder(network.model.decoder, states, *self.decoder_parts(window, options))
+
+    def replays(self, options: Options) -> bool:
+        return True
+
+    def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
+        return network.model.encoder(inputs, attention_mask=marks).last_hidden_state
+
+    def decode_padded(self, network: Network, embedded: Tensor, positions: Tensor, mask: Tensor) -> Tensor:
+        stand_ins = {"encoder_hidden_states": embedded[:, :1], "encoder_attention_mask": mask}
+        return network.model.decoder(
+            inputs_embeds=embedded, position_ids=positions, attention_mask=mask, use_cache=False, **stand_ins
+        ).last_hidden_state

@@ -14,10 +14,13 @@ from simulagents.errors import InputError
 from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.decoder import Network
 from simulagents.models.files import naming_the_model
+from simulagents.models.padded import as_bias
+from simulagents.models.replay import ReplayedEncoder, with_one_layer
 from simulagents.models.speech_llm import DOA_DEFAULTS, Inputs, SpeechLlm
 from simulagents.options import Options
 
 _SPEECH = ("en", "zh", "de", "fr", "it", "ja", "es", "pt")
+_ENCODER = "model.embed_tokens_extend.audio_embed.encoder"
 _LORA_SETTINGS, _LORA_WEIGHTS = "speech-lora/adapter_config.json", "speech-lora/adapter_model.safetensors"
 
 
@@ -55,6 +58,23 @@ class Phi4(SpeechLlm):
     def embed_audio(self, network: Network, inputs: Inputs) -> torch.Tensor:
         tokens = torch.full((1, int(inputs["audio_embed_sizes"])), self.audio_token(), device=network.device)
         return network.model.embed_tokens_extend.audio_embed(tokens, network.model.embed_tokens(tokens), **inputs)[0]
+
+    def replaying(self, network: Network, encoder: ReplayedEncoder) -> Network:
+        def layers(hidden: torch.Tensor, _bias: torch.Tensor) -> torch.Tensor:
+            return encoder(hidden, hidden.new_ones(hidden.shape[:2]))[:, : hidden.shape[1]]
+
+        return with_one_layer(network, f"{_ENCODER}.encoders", layers)
+
+    def replays(self, options: Options) -> bool:
+        return super().replays(options) and self.config.audio_config.chunk_size < 0  # as published: full attention
+
+    def encode_padded(self, network: Network, inputs: torch.Tensor, marks: torch.Tensor) -> torch.Tensor:
+        """Its convolutions look only back, so the mask alone hides the padding."""
+        encoder = network.get_submodule(_ENCODER)
+        bias = (encoder.relative_attention_bias_layer(inputs) + as_bias(marks)[:, None, None]).contiguous()
+        for layer in encoder.encoders:
+            inputs = layer(inputs, bias)
+        return inputs
 
     def load(self, options: Options, attention: str = IMPLEMENTATION) -> Network:
         # Without the adapter nothing fails: the model just answers that it can't listen.

@@ -2,11 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from simulagents.audio import SAMPLE_RATE
+from simulagents.models.attention import separate_streams
+from simulagents.models.decoder import Network
+from simulagents.models.padded import as_bias
+from simulagents.models.replay import ReplayedEncoder, with_one_layer
 from simulagents.models.speech_llm import Inputs, SpeechLlm
 
 _FRAMES_PER_SECOND = 100
@@ -38,6 +45,24 @@ class Qwen(SpeechLlm):
         unit = self.convolved_frames()
         frames = max(frames, min(frozen_samples * _FRAMES_PER_SECOND // SAMPLE_RATE, most) // unit * unit)
         return self.token_count(frames), {name: value[..., frames:].contiguous() for name, value in inputs.items()}
+
+    def replaying(self, network: Network, encoder: ReplayedEncoder) -> Network:
+        def layers(hidden: Tensor, cu_seqlens: Tensor, **_: Any) -> tuple[Tensor]:
+            places = torch.arange(len(hidden), device=hidden.device)
+            blocks = torch.bucketize(places, cu_seqlens.long(), right=True)  # counted from 1
+            return (encoder(hidden[None], blocks[None])[0, : len(hidden)],)
+
+        return with_one_layer(network, "model.audio_tower.layers", layers)
+
+    def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
+        """The layers take one run of tokens, which they would split into blocks on the host. A mask does it here."""
+        blocks = (marks * len(marks) + torch.arange(len(marks), device=marks.device)[:, None]).flatten()
+        mask = as_bias((blocks[:, None] == blocks).to(inputs.dtype))[None, None]
+        hidden = inputs.flatten(0, 1)
+        with separate_streams([(None, lambda _, keys, values: (keys, values, mask))]):
+            for layer in network.model.audio_tower.layers:
+                hidden = layer(hidden, torch.tensor([0, len(hidden)]))[0]
+        return hidden.view_as(inputs)
 
 
 class Qwen3Audio(Qwen):

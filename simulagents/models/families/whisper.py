@@ -21,8 +21,10 @@ from simulagents.models.families.whisper_network import (
     LayerCache,
     WhisperDecoder,
     convolve,
+    decode,
     transform,
 )
+from simulagents.models.padded import as_bias
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
 from simulagents.text import Vocabulary
@@ -89,6 +91,8 @@ class Whisper(Checkpoint):
         translates = options.source_lang != options.target_lang
         defaults = self.defaults | (_TINY_DEFAULTS if self.config.d_model <= _TINY_WIDTH else {})
         defaults |= (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
+        if options.device != "cpu" or options.cuda_graphs:  # a GPU encodes the whole window in milliseconds
+            defaults["freeze_ms"] = 0
         if translates and options.text_history in (None, "punctuation"):
             defaults["history_length"] = 14
         if options.text_history is None and options.history_length is None:  # a user's own history is kept to
@@ -165,13 +169,32 @@ class Whisper(Checkpoint):
         return transform(network, convolve(network, self.extractor, audio, options.padding_stride or 1), caches)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
-        if not (isinstance(last, WhisperDecoder) and (frozen := last.frozen_frames(audio, options.freeze_ms))):
-            caches = [LayerCache() for _ in range(self.config.encoder_layers if options.freeze_ms else 0)]
-            return self.decoder_on(self._encode(audio, options, caches), audio, context, options)
-        caches = [cache.first(frozen) for cache in last.encoded.caches]
-        decoder = self.decoder_on(self._encode(audio, options, caches), audio, context, options)
-        decoder.inherit(last, frozen)
+        if options.cuda_graphs:
+            return self._open_padded(audio, context, options)
+        caches = [LayerCache() for _ in range(self.config.encoder_layers if options.freeze_ms else 0)]
+        frozen = last.frozen(audio, options.freeze_ms) if isinstance(last, WhisperDecoder) else None
+        decoder = self.decoder_on(
+            self._encode(audio, options, frozen.encoder if frozen else caches), audio, context, options
+        )
+        decoder.inherit(frozen.decoder if frozen else [])
         return decoder
+
+    def _open_padded(self, audio: Samples, context: Sequence[int], options: Options) -> Decoder:
+        states, bias, _ = convolve(self.network(options), self.extractor, audio, options.padding_stride or 1)
+        frames = states.new_ones(states.shape[:2]) if bias is None else bias.exp().view(1, -1)
+        states = self.replayed(options)[1](states, frames)[:, : frames.shape[1]]
+        return self.padded_decoder(self._window(audio, self._prompt(context, options), {}), options, states, frames)
+
+    def replays(self, options: Options) -> bool:
+        return not options.freeze_ms
+
+    def encode_padded(self, network: Network, inputs: torch.Tensor, marks: torch.Tensor) -> torch.Tensor:
+        return transform(network, Encoded(inputs, as_bias(marks)[:, None, None])).states
+
+    def decode_padded(
+        self, network: Network, embedded: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor
+    ) -> torch.Tensor:
+        return decode(network.model.decoder, embedded, positions, mask, Encoded(embedded[:, :1], None))
 
     def decoder_on(
         self, encoded: Encoded, audio: Samples, context: Sequence[int], options: Options, tapped: bool = True

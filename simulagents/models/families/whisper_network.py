@@ -88,6 +88,23 @@ def transform(network: Network, convolved: Encoded, caches: Sequence[LayerCache]
     return Encoded(encoder.layer_norm(hidden), convolved.bias, caches)
 
 
+def decode(
+    decoder: Network, embedded: torch.Tensor, positions: Any, mask: Any, encoded: Encoded, cache: Any = None
+) -> torch.Tensor:
+    """Transformers' own forward has no way to pass the padding's bias on."""
+    hidden = embedded + decoder.embed_positions.weight[positions]
+    for layer in decoder.layers:
+        hidden = layer(hidden, mask, encoded.states, encoded.bias, cache=cache)
+    return decoder.layer_norm(hidden)
+
+
+class Frozen(NamedTuple):
+    """The keys and values of the first frames, in each layer's self-attention and cross-attention."""
+
+    encoder: list[LayerCache]
+    decoder: list[LayerCache]
+
+
 class WhisperDecoder(CrossDecoder):
     batches = True
 
@@ -95,14 +112,18 @@ class WhisperDecoder(CrossDecoder):
         super().__init__(network.model.decoder, encoded.states, *common)
         self.encoded = encoded
 
-    def frozen_frames(self, audio: Samples, freeze_ms: int | None) -> int:
+    def frozen(self, audio: Samples, freeze_ms: int | None) -> Frozen | None:
+        """What a decoder of `audio` need not compute again."""
         samples = self.window.frozen_samples(audio, freeze_ms) if self.encoded.caches else 0
-        return samples // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP
+        if not (frames := samples // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP):
+            return None
+        cross = [LayerCache(layer.keys[:1], layer.values[:1]) for layer in self._cache.cross_attention_cache.layers]
+        return Frozen(*([cache.first(frames) for cache in caches] for caches in (self.encoded.caches, cross)))
 
-    def inherit(self, last: WhisperDecoder, frames: int) -> None:
+    def inherit(self, frozen: Sequence[LayerCache]) -> None:
         """The first pass appends the keys and values of this decoder's states to those of the frozen frames."""
-        for index, layer in enumerate(last._cache.cross_attention_cache.layers):
-            self._cache.cross_attention_cache.update(layer.keys[:1, :, :frames], layer.values[:1, :, :frames], index)
+        for index, cache in enumerate(frozen):
+            self._cache.cross_attention_cache.update(cache.keys, cache.values, index)
 
     def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
         start, end = self._fed, self._fed + tokens.shape[1]
@@ -130,9 +151,5 @@ class WhisperDecoder(CrossDecoder):
     def _layers(
         self, tokens: torch.Tensor, positions: Any, mask: Any, states: torch.Tensor, cache: Any
     ) -> torch.Tensor:
-        """Transformers' own forward has no way to pass the padding's bias on."""
-        decoder = self._decoder
-        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[positions]
-        for layer in decoder.layers:
-            hidden = layer(hidden, mask, states, self.encoded.bias, cache=cache)
-        return decoder.layer_norm(hidden)
+        embedded = self._decoder.embed_tokens(tokens)
+        return decode(self._decoder, embedded, positions, mask, Encoded(states, self.encoded.bias), cache)
