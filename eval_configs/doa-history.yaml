@@ -7,6 +7,7 @@ test_sets:
 comet: Unbabel/wmt22-comet-da
 
 options:
+  preset: paper
   cutoff_frames: [5, 10, 15]
 
 systems:

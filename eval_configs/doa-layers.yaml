@@ -6,6 +6,7 @@ test_sets:
 comet: Unbabel/wmt22-comet-da
 
 options:
+  preset: paper
   model: microsoft/Phi-4-multimodal-instruct
 
 systems:

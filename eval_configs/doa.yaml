@@ -7,9 +7,12 @@ test_sets:
 comet: Unbabel/wmt22-comet-da
 baseline: StreamAtt, SeamlessM4T
 
+options:
+  preset: paper
+
 systems:
   DOA, Phi-4: {model: microsoft/Phi-4-multimodal-instruct, cutoff_frames: [5, 10, 15]}
   DOA, Qwen3-Omni: {model: Qwen/Qwen3-Omni-30B-A3B-Instruct, cutoff_frames: [5, 10, 15]}
-  StreamAtt, SeamlessM4T: {model: facebook/hf-seamless-m4t-medium, chunk_ms: 500, cutoff_frames: [2, 4, 6, 8]}
+  StreamAtt, SeamlessM4T: {model: facebook/hf-seamless-m4t-medium, cutoff_frames: [2, 4, 6, 8]}
   Offline, Phi-4: {model: microsoft/Phi-4-multimodal-instruct, policy: offline}
   Offline, Qwen3-Omni: {model: Qwen/Qwen3-Omni-30B-A3B-Instruct, policy: offline}

@@ -11,7 +11,7 @@ test_sets:
 options:
   model: openai/whisper-base
   policy: offline
-  exact: true  # fp32 and all of the padding
+  preset: paper
 
 systems:
   Unadapted: {}

@@ -25,20 +25,20 @@ from simulagents import Options, Stream
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole
 from simulagents.checks.reference import PlainStream
+from simulagents.flags import add_option_flags, options_from
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.lanes import interleave
-from simulagents.text.words import Word
 
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
 FULL_BUFFER = [ScriptedStep(0, 60 * SAMPLE_RATE, list(range(300, 428)), [], list(range(400, 431)))]
 
 
-def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[tuple[Word, float]]]:
-    stream = Stream(model, options) if eager is None else PlainStream(model, eager, options)
+def stream_talk(model: Checkpoint, eager: Any, options: Options, audio: Samples) -> Iterator[list[str]]:
+    """The words of each second."""
+    stream, plain = Stream(model, options), PlainStream(model, eager, options)
     for second in np.split(audio, range(SAMPLE_RATE, len(audio), SAMPLE_RATE)):
-        yield [(word, word.delay_ms) for word in stream.push(second)]
-    yield [(word, word.delay_ms) for word in stream.finish()]
+        yield list(map(str, stream.push(second))) if eager is None else plain.push(second)[0].split()
 
 
 def peak_megabytes(work: Iterator[Any], device: str) -> float:
@@ -63,9 +63,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=40, help="of the script")
     parser.add_argument("--frozen-ms", type=int, default=500, help="freeze_ms for the frozen side")
     parser.add_argument("--batch", type=int, default=4, help="copies of the script that are also timed together")
-    Options.add_flags(parser)
+    add_option_flags(parser)
     args = parser.parse_args()
-    options = Options.from_flags(args).with_defaults(source_lang="en", target_lang="de")
+    options = options_from(args).with_defaults(preset="paper", source_lang="en", target_lang="de")
 
     with tempfile.TemporaryDirectory() as folder:
         model = (

@@ -16,9 +16,10 @@ from unittest import mock
 
 import torch
 
-from simulagents import Options, Stream, load_model
+from simulagents import Stream, load_model
 from simulagents.audio import SAMPLE_RATE
 from simulagents.audio.decoding import read_whole
+from simulagents.flags import add_option_flags, options_from
 from simulagents.models import attention
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.hardware import DTYPES
@@ -48,9 +49,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("talk", type=Path)
     parser.add_argument("--seconds", type=int, default=40)
-    Options.add_flags(parser)
+    add_option_flags(parser)
     args = parser.parse_args()
-    model = load_model(options=(options := Options.from_flags(args).replace(device="cpu")))
+    model = load_model(options=(options := options_from(args).replace(device="cpu")))
     assert isinstance(model, Checkpoint), "a model in another process can't be counted"
     audio, options = read_whole(args.talk)[: args.seconds * SAMPLE_RATE], model.prepare(options)
     measured = best_seconds(lambda: Stream(model, options).push(audio), 2)

@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from random_models import SIZES, random_model
@@ -24,7 +25,9 @@ from simulagents import Options
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.lanes import interleave
 
-_TASKS = {"whisper-large-v3": {"source_lang": "de", "target_lang": "en", "padding_stride": 1}}
+_TASKS: dict[str, dict[str, Any]] = {
+    "whisper-large-v3": {"source_lang": "de", "target_lang": "en", "padding_stride": 1}
+}
 
 
 def sweep_seconds(model: Checkpoint, options: Options, steps: Sequence[ScriptedStep], width: int) -> float:

@@ -23,8 +23,9 @@ import yaml
 from simulagents import Options, Stream, load_model
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole, write_wav
+from simulagents.flags import add_option_flags, options_from
 from simulagents.models.lanes import interleave
-from simulagents.policies import POLICIES
+from simulagents.policies.loading import BUILT_IN
 
 # Prints the streaming time, and the engine's part of it. All interfaces load the model before their first push.
 CLOCK = """
@@ -45,7 +46,7 @@ for samples in simulagents.read_audio(sys.argv[1]):
 stream.finish()
 """
 FEATURES: dict[str, dict] = {
-    **{name: {"policy": name} for name in POLICIES if name not in ("doa", "streamatt")},
+    **{name: {"policy": name} for name in BUILT_IN if name not in ("doa", "streamatt")},
     "4 beams": {"beams": 4},
     "a glossary": {"terms": ", ".join(f"Name{number}" for number in range(20))},
     "continual adaptation": {"tta": "em-tok-b"},
@@ -117,9 +118,9 @@ def main() -> None:
     parser.add_argument("--features", nargs="*", choices=FEATURES, default=list(FEATURES))
     parser.add_argument("--seconds", type=int, default=40, help="of the talk, for the features")
     parser.add_argument("--batch", type=int, default=4)
-    Options.add_flags(parser)
+    add_option_flags(parser)
     args = parser.parse_args()
-    audio, options = read_whole(args.talk), Options.from_flags(args)
+    audio, options = read_whole(args.talk), options_from(args)
     if args.repeats:
         time_interfaces(audio, options, args.repeats)
     time_features(audio[: args.seconds * SAMPLE_RATE], options, args.features, args.batch)

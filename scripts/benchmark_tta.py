@@ -22,6 +22,7 @@ from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole
 from simulagents.checks.reference import generate
 from simulagents.engine.search import Search
+from simulagents.flags import add_option_flags, options_from
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.tta.losses import METHODS
@@ -61,12 +62,12 @@ def plain(model: Checkpoint, network: Any, audio: Samples, options: Options) -> 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("clips", nargs="+", help="of at most 20 s each")
-    Options.add_flags(parser)
+    add_option_flags(parser)
     args = parser.parse_args()
-    options = Options.from_flags(args).with_defaults(model="openai/whisper-base", source_lang="en", tta="em-tok-b")
-    exact = options.replace(policy="offline", exact=True).with_policy_defaults()
+    options = options_from(args).with_defaults(model="openai/whisper-base", source_lang="en", tta="em-tok-b")
+    exact = options.replace(policy="offline", exact=True)
     model = read_checkpoint(str(options.model))
-    exact, usual = model.prepare(exact), model.prepare(options.replace(policy="offline").with_policy_defaults())
+    exact, usual = model.prepare(exact), model.prepare(options.replace(policy="offline"))
     network = model.load(exact, attention="sdpa")
     clips = [read_whole(path) for path in args.clips]
 

@@ -1,114 +1,123 @@
-"""Every option, defined once. Flags and Python fields both come from `Options`."""
+"""Every option, defined once. Flags, YAML keys and Python fields all come from `Options`."""
 
-import dataclasses
-import math
+import functools
 import re
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, PrivateAttr, StrictBool
 
 from simulagents.errors import InputError, shown, unknown_name
-from simulagents.policies import POLICIES
+from simulagents.files.settings import Section
 from simulagents.text.languages import has_unusual_script, language_code
-from simulagents.tta.losses import METHODS
 
-_INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
+# Our additions to the published procedure. engine/rules has their code.
+RULE_NAMES = (
+    "crowded", "phantom", "contrast", "mark-time", "silent-peak", "sentence-wait", "wait-anchor", "rereading",
+    "early-stop", "loop", "stall", "last-word", "early-word", "number", "sentence-cut", "clause-cut", "slack",
+    "gap-cut", "quiet-cut", "opener", "pause",
+)  # fmt: skip
 # What `exact` makes of the options that approximate. A precision or an order of the prompt is the user's to name.
 EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}
-# The EM-tok paper's settings, and ours for adapting as the recording goes on.
-_EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_parameters": "norms", "tta_stop_entropy": 0.0}
-_CONTINUAL = _EPISODIC | {
-    "tta_candidates": 8,
-    "tta_steps": 1,
-    "tta_lr": 1.5e-3,
-    "tta_parameters": "encoder-norms",
-    "tta_stop_entropy": 0.4,
-    "tta_forgetting": 0.05,
-}
+# The policies whose options are all fields of `Options`. Any other may declare more.
+_PLAIN_BUILT_IN = (None, "doa", "streamatt", "alignatt", "local-agreement", "wait-k", "offline")
+_CUTOFFS = {"cutoff_ms", "cutoff_frames"}
+_INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
 
 
-def _option(kind: type, help: str, default: Any = None, **limits: Any) -> Any:
-    return field(default=default, metadata={"kind": kind, "help": help, **limits})
+def _written_language(name: str) -> str:
+    if has_unusual_script(name):
+        usual = language_code(name)
+        raise InputError(f"models write {usual} in its usual script, not as {name}; give {usual}")
+    return language_code(name)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """How to stream. A field left at None gets the default that suits the model and the task."""
+_Whole = Annotated[int, Field(strict=True, ge=0)]
+_Real = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+_Spoken = Annotated[str, AfterValidator(language_code)]
+_Written = Annotated[str, AfterValidator(_written_language)]
+_Method = Literal["greedy-em", "em-seq", "em-tok", "em-tok-b", "pg-tok", "ent-tok"]
 
-    model: str | None = _option(str, "Hub name or folder (default: whisper-small, or one that can do the task)")
-    source_lang: str | None = _option(str, "spoken language (default: detected)")
-    target_lang: str | None = _option(str, "written language (default: the spoken one)")
-    policy: str | None = _option(str, "what decides when a word is written", choices=tuple(POLICIES))
-    chunk_ms: int = _option(int, "audio read between two decisions", 1000, least=10)
-    cutoff_ms: int | None = _option(int, "withhold tokens that attend to this much of the newest audio")
-    cutoff_frames: int | None = _option(int, "the cutoff in the model's audio positions, the papers' f")
-    sentence_wait_ms: int | None = _option(int, "extra cutoff for the first word of a sentence, while speech goes on")
-    wait_k: int | None = _option(int, "source words that the wait-k policy stays behind", least=1)
-    word_ms: int | None = _option(int, "the speech that wait-k counts as one word", least=1)
-    layers: str | None = _option(str, "decoder layers whose attention is averaged, from 0: all, 3 or 0,8-11")
-    heads: str | None = _option(str, "the heads of those layers, written likewise")
-    z_score: bool | None = _option(bool, "standardise each audio position over the tokens before taking peaks")
-    text_history: str | None = _option(
-        str, "which written text keeps its audio in the window", choices=("punctuation", "words", "chars")
-    )
-    history_length: int | None = _option(
-        int, "words or characters of text history; with punctuation, the fewest words kept"
-    )
-    history_slack_ms: int | None = _option(int, "drop nothing until the window is this long (0 if you set a history)")
-    context_tokens: int | None = _option(int, "tokens of older text that stay in the prompt without audio")
-    max_audio_ms: int | None = _option(int, "hard cap on the audio window", least=2000)
-    max_history_tokens: int = _option(int, "hard cap on the text history", 128, least=1)
-    max_new_tokens: int | None = _option(int, "tokens decoded per chunk, or per second of a longer one", least=8)
-    beams: int | None = _option(int, "beam width; 1 is greedy search", least=1)
-    repetition_penalty: float | None = _option(float, "makes tokens that came before less likely; 1 is off", least=1)
-    no_repeat_ngram: int | None = _option(int, "forbid a second n-gram of this many tokens; 0 is off")
-    language_contrast: float | None = _option(
-        float, "how hard Canary is steered away once a translation stays in the spoken language; 0 is off", most=1
-    )
-    prompt: str | None = _option(str, "a speech LLM's instruction; {source} and {target} become the languages")
-    instruction_first: bool | None = _option(bool, "put it before the audio, where it is computed only once")
-    terms: str | None = _option(
-        str, "names and terms that may be spoken, separated by commas, the most important first"
-    )
-    terms_tokens: int | None = _option(int, "room for those terms in the prompt")
-    tta: str | None = _option(str, "adapt Whisper to the audio by this method (default: off)", choices=tuple(METHODS))
-    tta_mode: str | None = _option(
-        str, "restore the weights after each utterance, or keep them", choices=("episodic", "continual")
-    )
-    tta_candidates: int | None = _option(int, "samples or beams for each step, the paper's G", least=1)
-    tta_steps: int | None = _option(int, "updates for each utterance", least=1)
-    tta_lr: float | None = _option(float, "AdamW's learning rate")
-    tta_parameters: str | None = _option(str, "what is adapted", choices=("norms", "encoder-norms", "decoder-norms"))
-    tta_stop_entropy: float | None = _option(float, "stop adapting below this entropy, in nats per token; 0 is off")
-    tta_forgetting: float | None = _option(float, "share of continual adaptation undone before each utterance", most=1)
-    seed: int = _option(int, "for the samples that adaptation draws", 0, most=2**63 - 1)
-    device: str = _option(str, "auto, cpu, cuda or cuda:N", "auto")
-    precision: str | None = _option(
-        str, "number format (default: by model and device)", choices=("fp32", "fp16", "bf16")
-    )
-    cuda_graphs: bool | None = _option(bool, "replay passes on a GPU as CUDA graphs (default: where they can be)")
-    padding_stride: int | None = _option(int, "encode one in this many of Whisper's padding frames", least=1)
-    freeze_ms: int | None = _option(int, "audio is not computed again once this much has followed it; 0 is off")
-    skip_silence: bool | None = _option(bool, "leave the model idle while nobody speaks (default: on)")
-    exact: bool = _option(bool, "turn off every approximation", False)
 
-    def __new__(cls, **values: Any) -> Self:
-        for name in values:
-            if name not in OPTION_NAMES:
+def _option(help: str, default: Any = None, **limits: Any) -> Any:
+    return Field(default, description=help, **limits)
+
+
+class Options(Section, frozen=True, extra="allow"):
+    """How to stream. What is left out, or None, gets the default that suits the model and the task."""
+
+    model: str | None = _option("Hub name or folder (default: whisper-small, or one that can do the task)")
+    source_lang: _Spoken | None = _option("spoken language (default: detected)")
+    target_lang: _Written | None = _option("written language (default: the spoken one)")
+    policy: str | None = _option(
+        "doa, streamatt, alignatt, local-agreement, wait-k, edatt, hold-n, offline, or your own as FILE.py:NAME or "
+        "MODULE:NAME, which runs that code"
+    )
+    preset: Literal["default", "paper"] = _option("paper: the method as published, with none of our rules", "default")
+    rules: str | None = _option("our additions to the method: all, none, or names separated by commas")
+    without: str | None = _option("rules to turn off, separated by commas")
+    chunk_ms: _Whole = _option("audio read between two decisions", 1000, ge=10)
+    cutoff_ms: _Whole | None = _option("withhold tokens that attend to this much of the newest audio")
+    cutoff_frames: _Whole | None = _option("the cutoff in the model's audio positions, the papers' f")
+    sentence_wait_ms: _Whole | None = _option("extra cutoff for the first word of a sentence, while speech goes on")
+    wait_k: _Whole | None = _option("source words that the wait-k policy stays behind", ge=1)
+    word_ms: _Whole | None = _option("the speech that wait-k counts as one word", ge=1)
+    layers: str | None = _option("decoder layers whose attention is averaged, from 0: all, 3 or 0,8-11")
+    heads: str | None = _option("the heads of those layers, written likewise")
+    z_score: StrictBool | None = _option("standardise each audio position over the tokens before taking peaks")
+    text_history: Literal["punctuation", "words", "chars"] | None = _option("which written text keeps its audio")
+    history_length: _Whole | None = _option("words or characters of text history; with punctuation, the fewest words")
+    history_slack_ms: _Whole | None = _option("drop nothing until the window is this long (0 if you set a history)")
+    context_tokens: _Whole | None = _option("tokens of older text that stay in the prompt without audio")
+    max_audio_ms: _Whole | None = _option("hard cap on the audio window", ge=2000)
+    max_history_tokens: _Whole = _option("hard cap on the text history", 128, ge=1)
+    max_new_tokens: _Whole | None = _option("tokens decoded per chunk, or per second of a longer one", ge=8)
+    beams: _Whole | None = _option("beam width; 1 is greedy search", ge=1)
+    repetition_penalty: _Real | None = _option("makes tokens that came before less likely; 1 is off", ge=1)
+    no_repeat_ngram: _Whole | None = _option("forbid a second n-gram of this many tokens; 0 is off")
+    language_contrast: _Real | None = _option("how hard Canary is steered out of the spoken language; 0 is off", le=1)
+    prompt: str | None = _option("a speech LLM's instruction; {source} and {target} become the languages")
+    instruction_first: StrictBool | None = _option("put it before the audio, where it is computed only once")
+    terms: str | None = _option("names and terms that may be spoken, separated by commas, the most important first")
+    terms_tokens: _Whole | None = _option("room for those terms in the prompt")
+    tta: _Method | None = _option("adapt Whisper to the audio by this method (default: off)")
+    tta_mode: Literal["episodic", "continual"] | None = _option(
+        "restore the weights after each utterance, or keep them"
+    )
+    tta_candidates: _Whole | None = _option("samples or beams for each step, the paper's G", ge=1)
+    tta_steps: _Whole | None = _option("updates for each utterance", ge=1)
+    tta_lr: _Real | None = _option("AdamW's learning rate")
+    tta_parameters: Literal["norms", "encoder-norms", "decoder-norms"] | None = _option("what is adapted")
+    tta_stop_entropy: _Real | None = _option("stop adapting below this entropy, in nats per token; 0 is off")
+    tta_forgetting: _Real | None = _option("share of continual adaptation undone before each utterance", le=1)
+    seed: _Whole = _option("for the samples that adaptation draws", 0, lt=2**63)
+    device: str = _option("auto, cpu, cuda or cuda:N", "auto")
+    precision: Literal["fp32", "fp16", "bf16"] | None = _option("number format (default: by model and device)")
+    cuda_graphs: StrictBool | None = _option("replay passes on a GPU as CUDA graphs (default: where they can be)")
+    padding_stride: _Whole | None = _option("encode one in this many of Whisper's padding frames", ge=1)
+    freeze_ms: _Whole | None = _option("audio is not computed again once this much has followed it; 0 is off")
+    skip_silence: StrictBool | None = _option("leave the model idle while nobody speaks (default: on)")
+    exact: StrictBool = _option("turn off every approximation", False)
+
+    _sources: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    def __init__(self, /, **values: Any) -> None:
+        for name, value in values.items():
+            if name not in OPTION_NAMES and values.get("policy") in _PLAIN_BUILT_IN:
                 raise unknown_name("option", name, OPTION_NAMES)
-        return super().__new__(cls)
+            if not isinstance(value, str | int | float | None):
+                raise InputError(f"{name} must be one value, not {shown(value)}")
+        values = {name: value for name, value in values.items() if value is not None}
+        with self.naming_the_key():
+            super().__init__(**values)
+        self._sources.update(dict.fromkeys(values, "given"))
+        self._check_together()
 
-    def __post_init__(self) -> None:
-        for option in dataclasses.fields(self):
-            object.__setattr__(self, option.name, _checked(option, getattr(self, option.name)))
+    def _check_together(self) -> None:
         for name in ("layers", "heads"):
             parse_indices(name, getattr(self, name), 10_000)
-        if self.target_lang and has_unusual_script(self.target_lang):
-            usual = language_code(self.target_lang)
-            raise InputError(f"models write {usual} in its usual script, not as {self.target_lang}; give {usual}")
-        for name in ("source_lang", "target_lang"):
-            if (language := getattr(self, name)) is not None:
-                object.__setattr__(self, name, language_code(language))
+        parse_rules(self.rules)
+        parse_rules(self.without)
         if self.cutoff_ms is not None and self.cutoff_frames is not None:
             raise InputError("give cutoff_ms or cutoff_frames, not both")
         if self.tta and self.tta_mode == "episodic" and self.policy != "offline":
@@ -116,29 +125,58 @@ class Options:
         if self.exact and (on := [name for name in self.approximations if name in EXACT]):
             raise InputError(f"exact turns off {on[0]}; leave it out")
 
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Options) and (self.values, self.given) == (other.values, other.given)
 
-    def with_defaults(self, **defaults: Any) -> Self:
-        """Fill the fields that are still None."""
-        if self.cutoff_frames is not None or self.cutoff_ms is not None:
-            defaults = {name: value for name, value in defaults.items() if name not in _CUTOFFS}
-        if self.exact:
-            defaults = {name: EXACT.get(name, value) for name, value in defaults.items()}
-        return self.replace(**{name: value for name, value in defaults.items() if getattr(self, name) is None})
+    def __hash__(self) -> int:
+        return hash(frozenset(self.values.items()))
 
-    def with_policy_defaults(self) -> Self:
-        """Fill what does not depend on the model."""
-        options = self.with_defaults(**POLICIES[self.policy].defaults if self.policy else {})
-        if self.tta:
-            options = options.with_defaults(tta_mode="episodic" if self.policy == "offline" else "continual")
-            options = options.with_defaults(**_EPISODIC if options.tta_mode == "episodic" else _CONTINUAL)
-        return options.with_defaults(skip_silence=True)
+    @property
+    def values(self) -> dict[str, Any]:
+        """All fields, and the options that the policy declares."""
+        return dict(self)
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where each value comes from, such as a flag or the model's defaults."""
+        return {name: self._sources.get(name, "built-in") for name, value in self if value is not None}
 
     @property
     def given(self) -> dict[str, Any]:
-        """The fields that are not at their defaults."""
-        return {name: value for name, value in vars(self).items() if value != getattr(Options, name)}
+        """What it takes to make these options again. A preset may replace a field's default, so there that counts."""
+        defaults = _FIELD_DEFAULTS if self.preset == "default" else {}
+        return {name: value for name, value in self if name in self._sources and value != defaults.get(name)}
+
+    def replace(self, **changes: Any) -> Self:
+        return self._changed(changes, "given")
+
+    def filled(self, source: str, defaults: Mapping[str, Any]) -> Self:
+        """With `defaults` for what has no value yet. A cutoff in one unit also stands for the other."""
+        taken = self._sources.keys() | (_CUTOFFS if _CUTOFFS & self._sources.keys() else set())
+        return self._changed({name: value for name, value in defaults.items() if name not in taken}, source)
+
+    def with_defaults(self, **defaults: Any) -> Self:
+        return self.filled("default", defaults)
+
+    def _changed(self, changes: Mapping[str, Any], source: str) -> Self:
+        if not changes:
+            return self
+        changed = type(self)(**{name: value for name, value in self if name in self._sources} | dict(changes))
+        changed._sources.update({name: source if name in changes else self._sources[name] for name in changed._sources})
+        return changed
+
+    @classmethod
+    def of(cls, layers: Mapping[str, dict[str, Any]]) -> Self:
+        """From the values of each source. A later source wins."""
+        options = cls(**functools.reduce(overridden, layers.values()))
+        sources = {name: source for source, values in layers.items() for name in values}
+        options._sources.update({name: sources[name] for name in options._sources})
+        return options
+
+    @property
+    def active_rules(self) -> list[str]:
+        """The rules that are on, once defaults are filled."""
+        return [name for name in parse_rules(self.rules) if name not in parse_rules(self.without)]
 
     @property
     def approximations(self) -> list[str]:
@@ -147,27 +185,9 @@ class Options:
         on = [name for name in off if getattr(self, name) not in (None, off[name])]
         return [name for name in on if self.tta or not name.startswith("tta_")]
 
-    @classmethod
-    def add_flags(cls, parser: ArgumentParser) -> None:
-        group = parser.add_argument_group("streaming options")
-        for option in dataclasses.fields(cls):
-            about = option.metadata
-            settings: dict[str, Any] = {"default": option.default, "help": about["help"]}
-            if about["kind"] is bool:
-                settings["action"] = "store_true" if option.default is False else BooleanOptionalAction
-            else:
-                settings |= {"type": about["kind"], "choices": about.get("choices")}
-                if option.default is not None:
-                    settings["help"] += f" (default: {option.default})"
-            group.add_argument("--" + option.name.replace("_", "-"), **settings)
 
-    @classmethod
-    def from_flags(cls, args: Namespace) -> Self:
-        return cls(**{name: getattr(args, name) for name in OPTION_NAMES if hasattr(args, name)})
-
-
-OPTION_NAMES = [option.name for option in dataclasses.fields(Options)]
-_CUTOFFS = {"cutoff_ms", "cutoff_frames"}
+_FIELD_DEFAULTS = {name: field.default for name, field in Options.model_fields.items()}
+OPTION_NAMES = list(_FIELD_DEFAULTS)
 
 
 def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -176,28 +196,12 @@ def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
     return {name: value for name, value in values.items() if name not in replaced} | changes
 
 
-def changed_options(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
-    """What would make results differ from recorded ones. An option that the record lacks was off."""
-    return [
-        name for name, value in now.items() if name != "device" and value != before.get(name, None if value else value)
-    ]
-
-
-def _checked(option: dataclasses.Field, value: Any) -> Any:
-    about = option.metadata
-    if value is None and option.default is None:
-        return None
-    if type(value) is int and (about["kind"] is float or option.name in ("layers", "heads")):
-        value = about["kind"](value)
-    if type(value) is not about["kind"]:
-        raise InputError(f"{option.name} must be of type {about['kind'].__name__}, not {shown(value)}")
-    if value not in about.get("choices", [value]):
-        raise InputError(f"{option.name} must be one of {', '.join(about['choices'])}, not {shown(value)}")
-    if about["kind"] in (int, float) and not about.get("least", 0) <= value < math.inf:
-        raise InputError(f"{option.name} must be at least {about.get('least', 0)}, not {value}")
-    if "most" in about and value > about["most"]:
-        raise InputError(f"{option.name} must be at most {about['most']}, not {value}")
-    return value
+def parse_rules(text: str | None) -> list[str]:
+    """In the order of `RULE_NAMES`."""
+    names = (text or "").replace(",", " ").split()
+    if unknown := [name for name in names if name not in (*RULE_NAMES, "all", "none")]:
+        raise unknown_name("rule", unknown[0], RULE_NAMES)
+    return [name for name in RULE_NAMES if name in names or "all" in names]
 
 
 def parse_indices(name: str, text: str | None, count: int) -> list[int]:

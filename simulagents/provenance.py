@@ -3,16 +3,23 @@
 import ast
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
 # These read, score or show results, and have no part in which words are written when.
-_ONLOOKERS = {"agents", "cli", "evaluation", "report", "submission", "checks", "experiments"}
+_ONLOOKERS = {"agents", "checks", "cli", "evaluation", "experiments", "files", "report", "submission"}
+_ONLOOKING_FILES = {"flags.py", "writers.py", "simulstream.py"}
+
+
+def digest_of(files: Iterable[Path]) -> str:
+    """Comments and layout don't count."""
+    trees = "".join(ast.dump(ast.parse(file.read_bytes())) for file in files)
+    return hashlib.sha256(trees.encode()).hexdigest()[:12]
 
 
 @functools.cache
 def code_digest(package: Path = _PACKAGE) -> str:
-    """Of the engine, the policies and the models. Comments and layout don't count."""
-    files = sorted(file for file in package.rglob("[!.]*.py") if file.relative_to(package).parts[0] not in _ONLOOKERS)
-    trees = "".join(ast.dump(ast.parse(file.read_bytes())) for file in files)
-    return hashlib.sha256(trees.encode()).hexdigest()[:12]
+    """Of the engine, the policies and the models."""
+    files = sorted(file for file in package.rglob("[!.]*.py") if file.name not in _ONLOOKING_FILES)
+    return digest_of(file for file in files if file.relative_to(package).parts[0] not in _ONLOOKERS)

@@ -26,8 +26,8 @@ def for_segments(options: Options) -> Options:
 class SegmentedStream(Stream):
     """Decodes each segment alone, in the chunk in which it ends."""
 
-    def __init__(self, model: SpeechModel, options: Options, segments: Iterable[Span]) -> None:
-        super().__init__(model, for_segments(options))
+    def __init__(self, model: SpeechModel, options: Options, segments: Iterable[Span], trace: Any = None) -> None:
+        super().__init__(model, for_segments(options), trace)
         self._held = History()
         self._waiting = deque(
             sorted((round(start * SAMPLES_PER_MS), round(end * SAMPLES_PER_MS)) for start, end in segments)
@@ -43,7 +43,8 @@ class SegmentedStream(Stream):
         held.hear(chunk, np.ones(len(chunk), bool))
         while self._waiting and (last or self._waiting[0][1] <= held.end):
             start, end = self._waiting.popleft()
-            self.history, self._decoder = History(start), None
+            self._listener.history = History(start)
+            self._listener.searcher.forget()
             text += super()._write(held.audio[start - held.start : end - held.start], last=True)
         held.drop_all_text(min(self._waiting[0][0], held.end) if self._waiting else held.end, context_tokens=0)
         return text

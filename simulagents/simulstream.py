@@ -14,7 +14,7 @@ from simulstream.server.speech_processors.incremental_output import IncrementalO
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
 from simulagents.experiments.processor_config import processor_options
-from simulagents.models import read_model
+from simulagents.models import chunk_ms_of, read_model
 from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
 from simulagents.options import Options
@@ -34,7 +34,7 @@ class Processor(SpeechProcessor):
     def load_model(cls, config: SimpleNamespace) -> None:
         with exit_on_input_error(), cls._lock:
             options = processor_options(vars(config))
-            cls._model(options).preload(options.with_policy_defaults())
+            cls._model(options).preload(options)
             if (listed := getattr(config, "contexts", None)) and listed not in cls._next_terms:
                 cls._next_terms[listed] = itertools.cycle(list(map(read_terms, read_source_list(Path(listed)))))
 
@@ -50,7 +50,7 @@ class Processor(SpeechProcessor):
         super().__init__(config)
         self.load_model(config)
         self._configured = processor_options(vars(config))
-        self._by_character = False
+        self._chunk_ms, self._by_character = chunk_ms_of(self._configured), False
         self.clear()
 
     def clear(self) -> None:
@@ -60,7 +60,7 @@ class Processor(SpeechProcessor):
 
     @property
     def speech_chunk_size(self) -> float:
-        return self._configured.chunk_ms / 1000
+        return self._chunk_ms / 1000
 
     def set_source_language(self, language: str) -> None:
         self._change(source_lang=language)

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +15,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
-
 @pytest.fixture
 def no_gradients():
     with torch.inference_mode():
@@ -25,6 +27,16 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("needs the recordings in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    """A folder into which the package is built and installed."""
+    source, site = (tmp_path_factory.mktemp("wheel") / name for name in ("source", "site"))
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "runs", "out")
+    shutil.copytree(Path(__file__).parents[1], source, ignore=ignored)
+    subprocess.run([sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--target", site, source], check=True)
+    return site
 
 
 @pytest.fixture(scope="session")

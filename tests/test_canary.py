@@ -2,8 +2,11 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
+import soundfile
 
 from simulagents import Options, Stream, load_model
 from simulagents.audio.decoding import read_whole
@@ -63,3 +66,18 @@ def test_a_long_cut_off_window_does_not_stay_in_english(model, shared_data):
     stream = Stream(model, Options(source_lang="en", target_lang="fr", policy="offline"))
     text = " ".join(stream.push(audio) + stream.finish()).lower()
     assert "travail" in text and not re.search(r"\b(previous|work|has|mainly)\b", text)
+
+
+@pytest.mark.parametrize(("target", "beams"), [("de", 5), ("it", 1)])
+def test_the_preset_paper_writes_what_the_authors_class_writes(model, shared_data, tmp_path, target, beams):
+    audio = read_whole(shared_data / "mcif-en" / "audio" / "ccpXHNfaoy.flac")[: int(24.5 * RATE)]
+    soundfile.write(tmp_path / "clip.wav", audio, RATE, "FLOAT")
+    (tmp_path / "source.txt").write_text("clip.wav\n")
+    peer = [sys.executable, shared_data.parent / "peers" / "simulstream_canary_log.py", tmp_path / "source.txt"]
+    theirs = json.loads(subprocess.check_output([*peer, "--target-lang", target, "--beams", str(beams)]))
+
+    changes = {} if beams == 5 else {"beams": beams}
+    stream = Stream(model, Options(preset="paper", source_lang="en", target_lang=target, **changes))
+    words = stream.push(audio) + stream.finish()
+    assert " ".join(words) == theirs["prediction"] and [word.delay_ms for word in words] == theirs["delays"]
+    assert len(words) > 30 and stream.history.start > 10 * RATE

@@ -19,13 +19,14 @@ from hypothesis import strategies as st
 from test_doa import MODEL, make_talks
 from test_mishaps import ALIASES, killed_after
 
-from simulagents import InputError
+from simulagents import InputError, signature
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
 from simulagents.experiments import recordings as recordings_module
 from simulagents.experiments.config import read_config
 from simulagents.experiments.target import MOST_TRIALS, search_cutoff
 from simulagents.models import checkpoint, read_model, speech_llm
+from simulagents.provenance import code_digest
 
 ROOT = Path(__file__).parents[1]
 HOSTILE = "=1+1 <script>window.ran=1</script> $x_ &"
@@ -176,7 +177,10 @@ def test_a_half_done_run_does_not_go_on_with_other_settings(compared, talks, tmp
 def test_a_changed_default_or_one_changed_weight_starts_a_new_run(talks, tmp_path, monkeypatch):
     model = shutil.copytree(MODEL, tmp_path / "model")
     main(command := write_config(tmp_path, talks, {"DOA": {"model": str(model)}}))
-    monkeypatch.setitem(speech_llm.DOA_DEFAULTS, "cutoff_frames", 9)
+    package = shutil.copytree(ROOT / "simulagents", tmp_path / "edited")
+    defaults = package / "models" / "speech_llm.py"
+    defaults.write_text(defaults.read_text().replace('"cutoff_frames": 10', '"cutoff_frames": 9'))
+    monkeypatch.setattr(signature, "code_digest", lambda: code_digest(package))
     main(command)
     main(command)
     assert len(logs(tmp_path)) == 2
@@ -310,7 +314,7 @@ def test_logs_of_other_systems_join_in_either_format(compared, talks, tmp_path):
             {"test_sets": {"x": {"path": ".", "source_lang": "en", "audio_track": True}}},
             "test_sets.x: audio_track must be a valid integer or 'mix', not True",
         ),
-        ({"A": {"beams": [1, "two"]}}, {}, "systems.A: beams must be of type int"),
+        ({"A": {"beams": [1, "two"]}}, {}, "systems.A: beams must be a valid integer"),
         ({"A": {"beams": []}}, {}, "systems.A: beams has no values"),
         ({"A": {"layers": 7}}, {}, "systems.A, on toy: the model has layers 0 to 2"),
         ({"A": {"policy": "streamatt"}}, {}, "systems.A, on toy: streamatt does not fit"),
@@ -391,7 +395,7 @@ def test_every_bundled_config_resolves(path, stand_ins, monkeypatch):
     runs = read_config(path).runs
     assert len(runs) >= 6
     for run in runs:
-        stand_ins(run.options.model).resolve(run.options.with_policy_defaults())
+        stand_ins(run.options.model).resolve(run.options)
 
 
 @pytest.fixture(scope="module")

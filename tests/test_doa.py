@@ -97,10 +97,11 @@ def test_tokens_peak_at_the_word_that_they_translate(model, talks):
 
 @pytest.mark.parametrize("z_score", [True, False])
 def test_the_same_words_come_at_the_same_times_as_in_the_plain_procedure(model, talks, z_score):
-    options, audio = model.prepare(TASK.replace(z_score=z_score)), audio_of(talks)
-    streams = Stream(model, options), PlainStream(model, model.load(options, attention="eager"), options)
-    ours, plain = ([(w, w.delay_ms) for w in stream.push(audio) + stream.finish()] for stream in streams)
-    assert ours == plain and len(ours) > 100
+    options, audio = model.prepare(TASK.replace(preset="paper", z_score=z_score)), audio_of(talks)
+    stream, plain = Stream(model, options), PlainStream(model, model.load(options, attention="eager"), options)
+    ours = [(word, word.delay_ms) for word in stream.push(audio) + stream.finish()]
+    steps = [*map(plain.push, np.split(audio, range(RATE, len(audio), RATE))), plain.finish()]
+    assert ours == [(word, delay) for text, delay in steps for word in text.split()] and len(ours) > 100
 
 
 @torch.inference_mode()
@@ -180,8 +181,8 @@ def test_check_fails_a_wrong_prompt_that_transformers_agrees_with(tmp_path, monk
 
 
 def test_check_fails_when_the_rows_are_wrong(tmp_path, monkeypatch, capsys):
-    rows = tap.AttentionTap.rows
-    monkeypatch.setattr(tap.AttentionTap, "rows", lambda self: rows(self).roll(1, -1))
+    rows = tap.AttentionTap.mean
+    monkeypatch.setattr(tap.AttentionTap, "mean", lambda self: rows(self).roll(1, -1))
     with pytest.raises(SystemExit, match=r"^1$"):
         main(["check", str(MODEL), "--output", str(tmp_path / "picture.png")])
     assert "FAILED    the rows differ" in capsys.readouterr().out

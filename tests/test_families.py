@@ -78,9 +78,7 @@ def test_repetition_controls_equal_those_of_generate(model, options, eager, samp
     assert ours.tokens != greedy_search(model.open(audio, [], options), free).tokens
 
 
-def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample, monkeypatch):
-    # Random models repeat themselves, and such beams are ranked otherwise on purpose.
-    monkeypatch.setattr("simulagents.engine.search._merit", lambda _, log_prob, length: log_prob / length)
+def test_beam_search_equals_generate_and_its_rows_are_those_of_the_winner(model, options, eager, sample):
     audio, search = sample[: 3 * RATE], search_of(model, options, budget=8)
     window = model.window(audio, options)
     ours = beam_search(model.open(audio, [], options), search, 3)
@@ -129,7 +127,7 @@ def test_what_is_kept_from_the_last_window_changes_nothing(model, options, sampl
 
 def test_an_infinite_cutoff_equals_generate(model, options, eager, sample):
     audio = sample[: RATE * 5 // 2]
-    options = options.replace(cutoff_frames=None, cutoff_ms=10**6, beams=1, max_new_tokens=8)
+    options = options.replace(cutoff_frames=None, cutoff_ms=10**6, beams=1, max_new_tokens=8, rules="none")
     stream = Stream(model, options)
     assert stream.push(audio) == []
     offline = eager_hypothesis(
@@ -143,10 +141,11 @@ def test_an_infinite_cutoff_equals_generate(model, options, eager, sample):
 
 @pytest.mark.parametrize("z_score", [False, True])
 def test_the_same_words_come_at_the_same_times_as_in_the_plain_procedure(model, eager, sample, z_score):
-    options = TASK.replace(z_score=z_score, beams=1, cutoff_frames=1, max_new_tokens=8, max_audio_ms=4000)
-    streams = Stream(model, options), PlainStream(model, eager, options)
-    ours, plain = ([(word, word.delay_ms) for word in stream.push(sample[: 8 * RATE])] for stream in streams)
-    assert ours == plain != []
+    history = {"text_history": "words", "history_length": 2, "chunk_ms": 1000, "layers": "all"}
+    options = TASK.replace(preset="paper", z_score=z_score, beams=1, cutoff_frames=1, max_new_tokens=8, **history)
+    stream, plain = Stream(model, options), PlainStream(model, eager, options)
+    chunks = np.split(sample[: 8 * RATE], 8)
+    assert [stream.push(chunk) for chunk in chunks] == [plain.push(chunk)[0].split() for chunk in chunks] != [[]] * 8
 
 
 @pytest.mark.parametrize("samples", [1600, 15_999, 16_000, 16_700, 33_000, 31 * RATE + 5000, 41 * RATE])
@@ -177,7 +176,8 @@ def test_a_long_stream_stays_bounded(model, sample):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision"), [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "bf16"))]
+    ("device", "precision"),
+    [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "bf16"))],
 )
 def test_other_devices_and_precisions_give_nearly_the_same_rows(model, options, sample, device, precision):
     def rows(options):

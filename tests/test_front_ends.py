@@ -196,14 +196,10 @@ def test_help_and_option_errors_come_without_torch():
     assert result.stderr == "simulagents: error: no such file: absent.wav\n"
 
 
-def test_the_demo_runs_from_a_built_wheel(tmp_path):
-    source = tmp_path / "source"
-    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "*.egg-info", "runs", "out"))
-    install = [sys.executable, "-m", "uv", "pip", "install", "--no-deps", "--target", tmp_path / "site", source]
-    subprocess.run(install, check=True)
-    assert {path.name.split("-")[0] for path in (tmp_path / "site").glob("[!.]*")} == {"bin", "simulagents"}
+def test_the_demo_runs_from_a_built_wheel(wheel):
+    assert {path.name.split("-")[0] for path in wheel.glob("[!.]*")} == {"bin", "simulagents"}
     program = "import simulagents.cli as cli; print(cli.__file__); cli.main()"
     demo = [sys.executable, "-c", program, "demo", "--model", "openai/whisper-tiny"]
-    output = subprocess.check_output(demo, cwd=tmp_path / "site", text=True)
-    assert output.startswith(str(tmp_path / "site"))
+    output = subprocess.check_output(demo, cwd=wheel, text=True)
+    assert output.startswith(str(wheel))
     assert "LongYAAL" in output and "20.5 s" in output

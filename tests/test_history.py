@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -5,29 +6,43 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from simulagents.engine.history import History, quietest_point, separating_gap, words_to_drop
+from simulagents import Options
+from simulagents.engine.decision import Decision
+from simulagents.engine.history import History, quietest_point, words_to_drop
+from simulagents.engine.rules import Rules
+from simulagents.engine.rules.cuts import separating_gap
+from simulagents.engine.step import cut_audio
 from simulagents.text import Vocabulary
 from simulagents.text.words import ends_sentence
 
 
+def decision(history, **options):
+    return Decision(history, Vocabulary([], frozenset()), Options(**options), np.zeros(1), 10**6, flush=False)
+
+
 @pytest.mark.parametrize(
-    ("text", "kind", "length", "at_clauses", "kept"),
+    ("text", "kind", "length", "rules", "kept"),
     [
-        ("One. Two three. Four", "punctuation", 0, False, "Four"),
-        ("One. Two three. Four", "punctuation", 2, False, "Two three. Four"),
-        ("Guten Tag.", "punctuation", 0, False, ""),
-        ("Go. Well, then", "punctuation", 0, False, "Well, then"),
-        ("Go. Well, then", "punctuation", 0, True, "then"),
-        ("um 3.5 Prozent", "punctuation", 0, False, "um 3.5 Prozent"),
-        ("z. B. Dr. Smith", "punctuation", 0, False, "z. B. Dr. Smith"),
-        ("a b c d", "words", 2, False, "c d"),
-        ("a b", "words", 5, False, "a b"),
-        ("aaa bb cc", "chars", 5, False, "bb cc"),
+        ("One. Two three. Four", "punctuation", 0, "sentence-cut", "Four"),
+        ("One. Two three. Four", "punctuation", 2, "sentence-cut", "Two three. Four"),
+        ("Guten Tag.", "punctuation", 0, "sentence-cut", ""),
+        ("Go. Guten Tag.", "punctuation", 0, "", "Guten Tag."),
+        ("Go. Well, then", "punctuation", 1, "sentence-cut", "Well, then"),
+        ("Go. Well, then", "punctuation", 1, "clause-cut", "then"),
+        ("Go. Well: then", "punctuation", 0, "", "then"),
+        ("um 3.5 Prozent", "punctuation", 0, "sentence-cut", "um 3.5 Prozent"),
+        ("um 3.5 Prozent", "punctuation", 0, "", "um 3.5 Prozent"),
+        ("z. B. Dr. Smith", "punctuation", 0, "sentence-cut", "z. B. Dr. Smith"),
+        ("a b c d", "words", 2, "", "c d"),
+        ("a b", "words", 5, "", "a b"),
+        ("aaa bb cc", "chars", 5, "", "bb cc"),
     ],
 )
-def test_text_histories(text, kind, length, at_clauses, kept):
+def test_text_histories(text, kind, length, rules, kept):
     words = [" " + word for word in text.split()]
-    assert "".join(words[words_to_drop(words, kind, length, at_clauses) :]).strip() == kept
+    step = decision(History(), text_history=kind, history_length=length)
+    step = Rules([rules]).after("select", replace(step, words=words, dropped_words=words_to_drop(words, kind, length)))
+    assert "".join(words[step.dropped_words :]).strip() == kept
 
 
 @pytest.mark.parametrize("text", ["end.", ' said."', "好。", "why?", "so…"])
@@ -45,7 +60,8 @@ def test_the_cut_falls_in_the_quiet_between_two_words():
     audio[9000:10_000] = 0
     assert 9000 < quietest_point(audio) < 10_000
     history = History(start=500, audio=audio, voiced=audio > 0, tokens=[1, 2], peaks=[4000, 12_000])
-    assert 9500 < history.audio_cut(1, []) < 10_500
+    published = cut_audio(replace(decision(history), peaks=history.peaks), 1)
+    assert published.until == 12_000 and 9500 < Rules(["quiet-cut"]).after("cut", published).until < 10_500
 
 
 def test_dropped_text_becomes_context_within_its_cap():
@@ -65,4 +81,5 @@ def test_borders_never_split_a_character_or_a_spaced_word(text, cuts):
     for border in borders:
         before, after = b"".join(pieces[:border]).decode(), b"".join(pieces[border:]).decode()
         assert not before or {before[-1], after[:1]} & set(" 你語ไ")
-    assert {index for index, piece in enumerate(pieces) if piece.startswith(b" ")} <= set(borders)
+    starts = [index for index, piece in enumerate(pieces) if piece.startswith(b" ")]
+    assert {index for index in starts if not index or pieces[index - 1] != b" "} <= set(borders)

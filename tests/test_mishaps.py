@@ -261,7 +261,7 @@ ALIASES = "".join(f"&a{n} [{f'*a{n - 1}, ' * 9 if n else 'x'}], " for n in range
         (["compare", "FILE", "--output", "out"], 2**21, "larger than such a file may be, 1 MB"),
         (["compare", "FILE", "--output", "out"], f"? [{ALIASES}]\n: 1", "a key must be a name"),
         (["compare", "FILE", "--output", "out"], "[" * 100_000, "not valid YAML"),
-        (["run", "a.wav", "--config", "FILE"], f"beams: [{ALIASES}]", "beams must be of type int"),
+        (["run", "a.wav", "--config", "FILE"], f"beams: [{ALIASES}]", "beams must be one value"),
         (["run", "a.wav", "--segments", "FILE", "--references", "x"], 2**25, "16 MB"),
         (["run", "a.wav", "--segments", "FILE", "--references", "x"], f"- {{wav: a, offset: [{ALIASES}]}}", "offset"),
         (["run", "--source", "FILE"], 2**32, "256 MB"),

@@ -1,4 +1,3 @@
-import dataclasses
 import re
 from argparse import ArgumentParser
 from pathlib import Path
@@ -6,6 +5,9 @@ from pathlib import Path
 import pytest
 
 from simulagents import InputError, Options
+from simulagents.defaults import with_all_defaults
+from simulagents.flags import add_option_flags, options_from
+from simulagents.options import OPTION_NAMES
 
 
 @pytest.mark.parametrize(
@@ -26,10 +28,14 @@ def test_languages_as_people_write_them(name, code):
         ({"cutof_ms": 1}, "nearest is cutoff_ms"),
         ({"source_lang": "xx"}, "unknown language"),
         ({"source_lang": ""}, "unknown language"),
-        ({"beams": 0}, "at least 1"),
-        ({"cutoff_ms": -1}, "at least 0"),
-        ({"chunk_ms": "1000"}, "type int"),
-        ({"text_history": "all"}, "one of punctuation"),
+        ({"beams": 0}, "beams must be greater than or equal to 1, not 0"),
+        ({"cutoff_ms": -1}, "cutoff_ms must be greater than or equal to 0"),
+        ({"chunk_ms": "1000"}, "chunk_ms must be a valid integer"),
+        ({"text_history": "all"}, "text_history must be 'punctuation', 'words' or 'chars'"),
+        ({"without": "lop"}, "unknown rule lop; the nearest is loop"),
+        ({"beams": True}, "valid integer"),
+        ({"tta_lr": float("nan")}, "finite"),
+        ({"policy": "mine.py:f", "own": [1]}, "own must be one value, not a list"),
         ({"cutoff_ms": 1, "cutoff_frames": 1}, "not both"),
         ({"exact": True, "padding_stride": 8}, "exact turns off"),
     ],
@@ -41,19 +47,19 @@ def test_bad_options_are_refused(values, message):
 
 def test_flags_give_the_same_options_as_fields():
     parser = ArgumentParser()
-    Options.add_flags(parser)
-    assert Options.from_flags(parser.parse_args([])) == Options()
+    add_option_flags(parser)
+    assert options_from(parser.parse_args([])) == Options()
     flags = ["--cutoff-frames", "0", "--no-skip-silence", "--exact", "--source-lang", "French"]
     expected = Options(cutoff_frames=0, skip_silence=False, exact=True, source_lang="fr")
-    assert Options.from_flags(parser.parse_args(flags)) == expected
+    assert options_from(parser.parse_args(flags)) == expected
 
 
 def test_every_option_is_documented():
     pages = "".join(page.read_text(encoding="utf-8") for page in (Path(__file__).parents[1] / "docs").glob("*.md"))
     explained = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", pages, re.M)))  # in a table's first column
-    assert [option.name for option in dataclasses.fields(Options) if option.name not in explained] == []
+    assert [name for name in OPTION_NAMES if name not in explained] == []
 
 
 def test_exact_leaves_no_approximation_in_adaptation():
-    assert Options(tta="em-tok").with_policy_defaults().approximations == ["skip_silence", "tta_stop_entropy"]
-    assert Options(tta="em-tok", exact=True).with_policy_defaults().approximations == []
+    assert with_all_defaults(Options(tta="em-tok"), lambda o: o).approximations == ["skip_silence", "tta_stop_entropy"]
+    assert with_all_defaults(Options(tta="em-tok", exact=True), lambda o: o).approximations == []

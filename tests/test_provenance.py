@@ -28,7 +28,7 @@ def talks(tmp_path_factory):
 
 
 def edit_the_code(monkeypatch):
-    for module in ("stream", "experiments.folders", "experiments.results", "submission.bundle"):
+    for module in ("signature", "experiments.results", "submission.bundle"):
         monkeypatch.setattr(f"simulagents.{module}.code_digest", lambda: "edited")
 
 

@@ -41,7 +41,8 @@ def front_ends(tmp_path, monkeypatch):
     """Each gets the same recording twice."""
 
     def run_all(model, seconds, options, **simuleval_flags):
-        model.preload = model.prepare
+        model.preload, model.published = model.prepare, lambda options: {}
+        monkeypatch.setattr("simulagents.models.read_model", lambda name: model)
         monkeypatch.setattr(simulagents, "load_model", lambda options: model)
         monkeypatch.setattr("simulagents.stream.VoiceDetector", lambda: model.voiced)
         monkeypatch.setitem(Processor._models, "scripted", model)

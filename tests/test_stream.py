@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from scripted import END, RATE, ScriptedDecoder, ScriptedModel, clock, numbered_words, run, scripted_stream, spoken
 
 from simulagents import InputError, Options, Stream
+from simulagents.engine.loops import LoopGuard
 from simulagents.engine.search import Search, beam_search
-from simulagents.policies import POLICIES
+from simulagents.policies.loading import BUILT_IN
 from simulagents.segmented import SegmentedStream
 from simulagents.text.words import running_text
 
@@ -72,7 +73,7 @@ def test_every_word_comes_once_in_order_and_within_the_caps(words, **options):
     assert all(delay >= 100 + 500 * index for index, delay in enumerate(delays))
 
 
-@given(st.lists(st.integers(0, 8 * RATE), max_size=12), st.sampled_from(list(POLICIES)), st.integers(100, 3000))
+@given(st.lists(st.integers(0, 8 * RATE), max_size=12), st.sampled_from(list(BUILT_IN)), st.integers(100, 3000))
 def test_how_the_caller_slices_the_audio_changes_nothing(cuts, policy, chunk_ms):
     script = spoken(numbered_words(19, sentence_length=4))
     stream = scripted_stream(ScriptedModel(script), policy=policy, chunk_ms=chunk_ms)
@@ -196,8 +197,8 @@ def test_beam_search_does_not_prefer_a_loop_that_varies_to_a_text_that_ends():
                     logits[beam, :, END if text[0] == 1 else 3 if math.isqrt(len(text)) ** 2 == len(text) else 2] = 0
             return logits, rows
 
-    model = ScriptedModel(spoken("a b c"))
-    assert beam_search(Tempted(model, 0, RATE), Search([], [END], 60), 2).tokens == [1]
+    model, guard = ScriptedModel(spoken("a b c")), LoopGuard(np.arange(0, RATE, 320))
+    assert beam_search(Tempted(model, 0, RATE), Search([], [END], 60, loops=guard), 2).tokens == [1]
 
 
 def test_a_spoken_repetition_survives():

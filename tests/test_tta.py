@@ -120,9 +120,7 @@ def test_gradients_pass_through_packed_layers(stored):
 
 
 def adapter_for(model, **options):
-    options = model.prepare(
-        Options(**QUICK | {"tta": "em-tok-b", "policy": "offline"} | options).with_policy_defaults()
-    )
+    options = model.prepare(Options(**QUICK | {"tta": "em-tok-b", "policy": "offline"} | options))
     return Adapter(model, options), options
 
 

@@ -12,7 +12,7 @@ from scripted import END, RATE, Revises, ScriptedModel, clock, numbered_words, r
 
 from simulagents import Options
 from simulagents.engine.history import History
-from simulagents.policies import POLICIES
+from simulagents.policies.loading import BUILT_IN
 from simulagents.segmented import SegmentedStream
 from simulagents.text.words import running_text
 
@@ -58,7 +58,7 @@ PIECES = [" ab", " cd", " 3", "ef", "'t", "-", ",", ".", "5", " ", ".\n", "語",
 
 @given(
     seed=st.integers(0, 10**6),
-    policy=st.sampled_from(list(POLICIES)),
+    policy=st.sampled_from(list(BUILT_IN)),
     chunk_ms=st.sampled_from([330, 1000]),
     text_history=st.sampled_from(["punctuation", "words", "chars"]),
     history_length=st.integers(0, 6),
@@ -141,6 +141,17 @@ def test_a_sentence_that_the_model_reads_again_is_written_once_and_the_rest_foll
 def test_a_sentence_that_the_speaker_repeats_is_written_each_time(policy):
     text = " ".join([SENTENCE] * 3)
     assert run(ScriptedModel(spoken(text)), 8, policy=policy, history_length=30) == text.replace("|", "").split()
+
+
+def test_a_repeat_is_written_although_the_written_words_now_attend_to_it_too():
+    class Drifts(ScriptedModel):
+        def predict(self, text, start, end):
+            token, time = super().predict(text, start, end)
+            later = [other for same, other in self.audible(start, end) if same == token]
+            return token, max(later, default=time)
+
+    text = " ".join([SENTENCE] * 3) + " the end|."
+    assert run(Drifts(spoken(text)), 9, history_length=30) == text.replace("|", "").split()
 
 
 @pytest.mark.parametrize("policy", ["offline", "streamatt"])

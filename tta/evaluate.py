@@ -25,6 +25,7 @@ from simulagents.evaluation.bootstrap import Measure, interval
 from simulagents.evaluation.corpora import Corpus
 from simulagents.evaluation.wer import error_statistics
 from simulagents.experiments.run_log import ResultLog
+from simulagents.flags import add_option_flags, options_from
 from simulagents.models.protocols import SpeechModel
 from simulagents.segmented import SegmentedStream
 from simulagents.tta.adapter import Adapter
@@ -96,14 +97,14 @@ def main() -> None:
     parser.add_argument("domains", nargs="+", type=Path)
     parser.add_argument("--methods", nargs="*", choices=METHODS, default=list(METHODS)[:4])
     parser.add_argument("--output", type=Path, required=True, help="folder for each clip's results")
-    Options.add_flags(parser)
+    add_option_flags(parser)
     args = parser.parse_args()
-    options = Options.from_flags(args).with_defaults(model="openai/whisper-base")
+    options = options_from(args).with_defaults(model="openai/whisper-base")
     if options.source_lang is None:
         raise InputError("give --source-lang")
     if options.tta or options.tta_mode or options.policy:
         raise InputError("this table is episodic and offline; choose its rows with --methods")
-    options = options.replace(policy="offline", tta="em-tok-b").with_defaults(skip_silence=False).with_policy_defaults()
+    options = options.replace(policy="offline", tta="em-tok-b").with_defaults(skip_silence=False)
 
     # The part of the path that tells the domains apart, such as the noise in NOISE/snr=10.
     folders = [folder.resolve() for folder in args.domains]

@@ -17,13 +17,21 @@ from simulagents.evaluation.logs import own_fields
 from simulagents.evaluation.testsets import Recording, representative
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, with_own_terms
-from simulagents.flags import add_recording_flags, fail_in_one_line
-from simulagents.options import OPTION_NAMES, Options, overridden
+from simulagents.experiments.tracing import trace_of
+from simulagents.flags import (
+    add_inspection_flags,
+    add_option_flags,
+    add_recording_flags,
+    fail_in_one_line,
+    flag_values,
+)
+from simulagents.options import Options, overridden
 from simulagents.text.languages import UNSPACED
 from simulagents.text.words import running_text
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
+    from simulagents.stream import Stream
 
 
 class StreamingAgent(SpeechToTextAgent):
@@ -34,39 +42,48 @@ class StreamingAgent(SpeechToTextAgent):
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
             self.options = self._options_from(args)
-        if hasattr(args, "set_defaults"):
-            self._set_evaluator_defaults(args)
+            if getattr(args, "show_options", False):
+                from simulagents.models import shown_options  # it imports torch
+
+                print(shown_options(self.options))
+                raise SystemExit
+            if hasattr(args, "set_defaults"):
+                self._set_evaluator_defaults(args)
         super().__init__(args)
 
     @classmethod
     def _options_from(cls, args: Namespace) -> Options:
-        flags = {name: getattr(args, name, None) for name in OPTION_NAMES}
         # Where our flag is not given, SimulEval's flag of the same meaning counts.
-        flags["chunk_ms"] = flags["chunk_ms"] or getattr(args, "source_segment_size", None)
-        flags["precision"] = flags["precision"] or ("fp16" if vars(args).get("fp16") else vars(args).get("dtype"))
-        given = {
-            name: value for name, value in flags.items() if value is not None and (name, value) != ("device", "auto")
+        theirs = {
+            "chunk_ms": getattr(args, "source_segment_size", None),
+            "precision": "fp16" if vars(args).get("fp16") else vars(args).get("dtype"),
         }
-        layers = [*(vars(parent).get("defaults", {}) for parent in reversed(cls.__mro__)), given]
-        return Options(**functools.reduce(overridden, layers))
+        flags = {name: value for name, value in theirs.items() if value} | flag_values(args)
+        return Options.of({"agent": cls._all_defaults(), "flag": flags})
 
-    @staticmethod
-    def add_args(parser: ArgumentParser) -> None:
+    @classmethod
+    def _all_defaults(cls) -> dict[str, Any]:
+        return functools.reduce(overridden, (vars(parent).get("defaults", {}) for parent in reversed(cls.__mro__)))
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
         fail_in_one_line(parser)
-        Options.add_flags(parser)
+        add_option_flags(parser, cls._all_defaults().get("policy"))
+        add_inspection_flags(parser)
         scorers.add_flags(parser)
         add_recording_flags(parser)
         # SimulEval parses the flags twice: for the agent, and then for its evaluator.
         # With `args.set_defaults`, the agent sets the defaults of the second parse.
         parser.set_defaults(source_segment_size=None, set_defaults=parser.set_defaults)
-        parser.set_defaults(**dict.fromkeys(set(OPTION_NAMES) - {"device"}))  # None tells that a flag was not given
         if "--source" in parser._option_string_actions:
             parser.set_defaults(dataloader=loader.NAME)
         else:  # with --system-dir this parser lacks --source, and would take it as short for --source-lang
             parser.allow_abbrev = False
 
     def _set_evaluator_defaults(self, args: Namespace) -> None:
-        args.set_defaults(source_segment_size=self.options.chunk_ms)  # SimulEval's default is 1 ms
+        from simulagents.models import chunk_ms_of
+
+        args.set_defaults(source_segment_size=chunk_ms_of(self.options))  # SimulEval's default is 1 ms
         args.set_defaults(get_recordings=lambda: self._recordings)  # for our loader
         if args.segments and not (args.references or getattr(args, "target", None)):
             args.set_defaults(no_scoring=True)
@@ -104,7 +121,15 @@ class StreamingAgent(SpeechToTextAgent):
                     RunLog(log, recordings).resume(self.model, self.options)
 
     def build_states(self) -> StreamStates:
-        return StreamStates(lambda recording: new_stream(self.model, self.options, recording))
+        return StreamStates(self._new_stream)
+
+    def _new_stream(self, recording: Recording | None) -> Stream:
+        trace = None
+        if getattr(self.args, "trace", False):
+            listed = enumerate(self._recordings if recording and self.args.output else [])
+            index = next((index for index, other in listed if other is recording), None)
+            trace = trace_of(0, None) if index is None else trace_of(index, Path(self.args.output))
+        return new_stream(self.model, self.options, recording, trace)
 
     def policy(self, states: StreamStates | None = None) -> Action:
         states = states or self.states
@@ -117,7 +142,7 @@ class StreamingAgent(SpeechToTextAgent):
             return ReadAction()
         note = loader.LogNote(by_character=stream.by_character, spaced=not words or words[0].spaced)
         if states.source_finished:
-            note["fields"] = own_fields(stream.settings, stream.chunk_times)
+            note["fields"] = own_fields(stream.settings, stream.chunk_times) | stream.counts
         text = running_text(words).lstrip()
         segment = TextSegment(content=text, finished=states.source_finished, tgt_lang=None, config=note)
         states.update_target(segment)

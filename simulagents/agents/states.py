@@ -34,6 +34,7 @@ class StreamStates(AgentStates):
         # Made on first use, since SimulEval resets an agent before it says which device to use.
         if self._stream is None:
             self._stream = self._new_stream(self.recording)
+            self._stream.chunk_times = []  # the log gets them all
         return self._stream
 
     @property

@@ -31,7 +31,12 @@ def scored(model: Family, audio: Path, reference: str, options: Options) -> Find
     """Offline, and without the recovery that would hide a model's slip into the spoken language."""
     from sacrebleu.metrics import CHRF
 
-    stream = simulagents.Stream(model, options.replace(policy="offline").with_defaults(language_contrast=0))
+    stream = simulagents.Stream(
+        model,
+        options.replace(**dict.fromkeys(options.model_extra or {}), policy="offline").with_defaults(
+            language_contrast=0
+        ),
+    )
     text = running_text([word for block in read_audio(audio) for word in stream.push(block)] + stream.finish()).strip()
     source, target = stream.options.source_lang, stream.options.target_lang
     least = _LEAST_CHRF[kind := "transcript" if source == target else "translation"]

@@ -1,21 +1,23 @@
 """The published procedure, done plainly: what the engine is checked and timed against.
 
 At each chunk it processes the whole window and calls transformers' `generate` with eager attention and
-`output_attentions`. It has no tap, draft, early stop or reuse. What is committed and pruned is the engine's `Step`.
+`output_attentions`. It has no tap, draft, early stop or reuse, and takes no decision from the engine.
 """
 
 import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 
+from simulagents.audio import NO_SAMPLES, SAMPLES_PER_MS, Samples
+from simulagents.engine.decision import cutoff_position
 from simulagents.engine.search import Hypothesis, Search
-from simulagents.engine.step import Step
 from simulagents.models.checkpoint import Checkpoint, on_device
 from simulagents.models.decoder import Network, Window
 from simulagents.options import Options
-from simulagents.stream import Stream
+from simulagents.text.words import ends_with_strong_mark
 
 
 def generate(
@@ -70,20 +72,42 @@ def eager_hypothesis(
     return hypothesis
 
 
-class PlainStream(Stream):
-    """`network` is the model's, loaded with eager attention."""
+class PlainStream:
+    """StreamAtt or DOA with greedy search and a history of words or punctuation, for audio within the caps.
+
+    `network` is the model's, loaded with eager attention.
+    """
 
     def __init__(self, model: Checkpoint, network: Network, options: Options) -> None:
-        self._checkpoint, self._network = model, network
-        super().__init__(model, options)
+        self._model, self._network, self._options = model, network, model.resolve(options)
+        self._audio, self._heard = NO_SAMPLES, 0
+        self._kept: list[int] = []
+        self._withheld: list[int] = []
 
-    def _prepare(self, options: Options) -> Options:
-        return self._checkpoint.resolve(options)
+    def push(self, chunk: Samples) -> tuple[str, float]:
+        """The text that one chunk lets it write, and the audio that it has read, in ms."""
+        model, options, known = self._model, self._options, len(self._kept)
+        self._audio, self._heard = np.concatenate([self._audio, chunk]), self._heard + len(chunk)
+        window = model.window(self._audio, options)
+        search = Search.of(self._kept, model.vocabulary, options.max_new_tokens or 0, options)
+        hypothesis = eager_hypothesis(model, self._network, window, search, options)
+        peaks = window.starts[hypothesis.peaks(bool(options.z_score))]
 
-    def _step(self, flush: bool) -> Step:
-        window = self._checkpoint.window(self.history.audio, self.options)
+        too_new = np.flatnonzero(peaks[known:] >= cutoff_position(window.starts, len(self._audio), options))
+        allowed = self._kept + hypothesis.tokens[: too_new[0] if len(too_new) else None]
+        borders = model.vocabulary.borders(allowed)
+        whole = max(borders[-1], known)
+        written, self._withheld = allowed[known:whole], hypothesis.tokens[whole - known :]
 
-        def decode(search: Search, _draft: list[int]) -> Hypothesis:
-            return eager_hypothesis(self._checkpoint, self._network, window, search, self.options)
+        starts = [border for border in borders if border < whole]
+        if options.text_history == "words":
+            first = min(starts[-(options.history_length or 1) :], default=0)
+        else:
+            ends = (start for start in starts if ends_with_strong_mark(model.vocabulary.text(allowed[:start])))
+            first = max(ends, default=0)
+        self._kept = allowed[first:whole]
+        self._audio = self._audio[peaks[first:whole].min() if first else 0 :]
+        return model.vocabulary.text(written), self._heard / SAMPLES_PER_MS
 
-        return Step(window, decode, self.model.vocabulary, self.history, self.options, self._max_kept, flush)
+    def finish(self) -> tuple[str, float]:
+        return self._model.vocabulary.text(self._withheld), self._heard / SAMPLES_PER_MS

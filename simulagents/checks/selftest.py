@@ -12,13 +12,14 @@ from matplotlib.figure import Figure
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS, Samples
 from simulagents.checks.quality import Finding
 from simulagents.checks.reference import eager_hypothesis
+from simulagents.engine.decision import cutoff_position
+from simulagents.engine.rules.endings import are_stuck
 from simulagents.engine.search import Hypothesis, Search, greedy_search
-from simulagents.engine.step import are_stuck, cutoff_position
 from simulagents.models.attention import IMPLEMENTATION
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.decoder import Network
 from simulagents.options import Options
-from simulagents.policies import shared_start
+from simulagents.policies.local_agreement import shared_start
 
 _MOST_TOKENS = 48
 # What rounding can explain: a share of the largest attention weight, and a lead in the logits.

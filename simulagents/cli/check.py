@@ -15,6 +15,7 @@ from simulagents.audio.decoding import read_audio
 from simulagents.checks.quality import Finding, scored, scored_on_bundled_speech
 from simulagents.errors import InputError
 from simulagents.files import SAMPLE, read_text, unused_name
+from simulagents.flags import add_option_flags, options_from
 from simulagents.options import EXACT, Options
 from simulagents.text.words import running_text
 
@@ -29,11 +30,11 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--audio", type=Path, help="its first 7 s are used (default: a bundled Spanish sample)")
     parser.add_argument("--reference", type=Path, help="the right text for all of --audio, to score that instead")
     parser.add_argument("--output", type=Path, help="the picture (default: alignment.png, or the next free number)")
-    Options.add_flags(parser)
+    add_option_flags(parser)
 
 
 def execute(args: Namespace) -> None:
-    options = Options.from_flags(args)
+    options = options_from(args)
     if options.model is None:
         raise InputError("name the model to check")
     if args.audio and not options.source_lang:
@@ -47,10 +48,9 @@ def execute(args: Namespace) -> None:
 
     from simulagents.models import read_model
     from simulagents.models.checkpoint import Checkpoint
-    from simulagents.models.hardware import choose_hardware
 
     model = read_model(options.model)
-    device = choose_hardware(options, model.precisions).device
+    device = model.with_hardware(options).device
     options = options.with_defaults(precision="fp32" if device == "cpu" else None)
     findings = []
     if isinstance(model, Checkpoint):  # the others have no twin in transformers

@@ -7,6 +7,7 @@ from pathlib import Path
 from simulagents.errors import InputError, at_key
 from simulagents.evaluation import comet
 from simulagents.experiments.config import read_config
+from simulagents.flags import add_trace_flag
 
 
 def gpu_list(text: str) -> list[int]:
@@ -19,6 +20,7 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--batch", type=int, default=1, help="recordings that share each pass of the model; leaves out aware latency"
     )
+    add_trace_flag(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--gpus", type=gpu_list, help="share the runs among these GPUs, such as 0,1,2,3")
     where.add_argument("--slurm", type=int, metavar="JOBS", help="share the runs among this many Slurm jobs")
@@ -48,7 +50,7 @@ def execute(args: Namespace) -> None:
     from simulagents.report import write_report
 
     with at_key(str(args.config)):
-        sweep = Sweep(config, test_sets, args.output, args.batch, args.report_only)
+        sweep = Sweep(config, test_sets, args.output, args.batch, args.report_only, args.trace)
     runs = sweep.unfinished()
     if args.dry_run:
         print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")

@@ -8,18 +8,18 @@ from simulagents.evaluation.logs import LoggedTalk
 from simulagents.evaluation.testsets import Recording, read_segmentation
 from simulagents.experiments.runner import run_recording
 from simulagents.files import SAMPLE, read_text
-from simulagents.options import Options
+from simulagents.flags import add_option_flags, options_from
 from simulagents.text.words import Word, running_text
 
 
 def add_flags(parser: ArgumentParser) -> None:
-    Options.add_flags(parser)
+    add_option_flags(parser)
 
 
 def execute(args: Namespace) -> None:
     from simulagents.evaluation.scoring import Scores
 
-    options = Options.from_flags(args).with_defaults(source_lang="es", target_lang="en")
+    options = options_from(args).with_defaults(source_lang="es", target_lang="en")
     stream = simulagents.Stream(simulagents.load_model(options=options), options)
     print(f"Spoken in Spanish:\n{read_text(SAMPLE / 'transcripts.txt')}")
     print(f"Written by {stream.model.name}, after hearing:")

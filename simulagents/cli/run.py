@@ -25,9 +25,17 @@ from simulagents.evaluation.testsets import (
 from simulagents.experiments.processor_config import processor_options
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording, with_own_terms
+from simulagents.experiments.tracing import trace_of
 from simulagents.files import sole_writer
 from simulagents.files.settings import read_settings
-from simulagents.flags import add_recording_flags, add_segmentation_flags
+from simulagents.flags import (
+    add_inspection_flags,
+    add_option_flags,
+    add_recording_flags,
+    add_segmentation_flags,
+    flag_values,
+    options_from,
+)
 from simulagents.options import Options
 from simulagents.text.words import Word
 from simulagents.text.writers import WRITERS
@@ -39,23 +47,21 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--target", type=Path, help="one line of reference text for each file")
     add_segmentation_flags(parser)
     add_recording_flags(parser)
-    parser.add_argument("--config", type=Path, help="take the options from a simulstream processor's YAML")
+    parser.add_argument("--config", type=Path, help="a simulstream processor's YAML with options; flags win")
     parser.add_argument("--format", choices=WRITERS, help="of the words on stdout (default: text)")
     parser.add_argument("--output", type=Path, help="folder for instances.log")
     existing = parser.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on after the recordings in an existing log")
     existing.add_argument("--overwrite", action="store_true", help="replace an existing log")
-    Options.add_flags(parser)
+    add_inspection_flags(parser)
+    add_option_flags(parser)
 
 
 def _options_and_contexts(args: Namespace) -> tuple[Options, Path | None]:
-    options = Options.from_flags(args)
     if args.config is None:
-        return options, args.contexts
-    if options != Options(device=options.device):
-        raise InputError("--config holds the options; beside it, give only --device")
+        return options_from(args), args.contexts
     config = read_settings(args.config)
-    options = processor_options(config).replace(device=options.device)
+    options = Options.of({"config file": processor_options(config).given, "flag": flag_values(args)})
     contexts = args.contexts or config.get("contexts")
     return options, Path(contexts) if contexts else None
 
@@ -72,6 +78,11 @@ def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Reco
 
 def execute(args: Namespace) -> None:
     options, contexts = _options_and_contexts(args)
+    if args.show_options:
+        from simulagents.models import shown_options
+
+        print(shown_options(options))
+        return
     segmentation = read_segmentation(args.segments, args.references, offline=options.policy == "offline")
     recordings = with_terms(_recordings(args, segmentation), args.context, contexts)
     log = args.output / "instances.log" if args.output else None
@@ -79,7 +90,7 @@ def execute(args: Namespace) -> None:
         if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
             raise InputError(f"{log} exists; give --resume, --overwrite or another --output")
         shown = args.format or ("text" if args.files or log is None else None)
-        talks = _stream_all(recordings, options, log, args.resume, shown)
+        talks = _stream_all(recordings, options, log, args, shown)
     if args.references or args.target:
         from simulagents.evaluation.scoring import Scores
 
@@ -88,17 +99,19 @@ def execute(args: Namespace) -> None:
 
 
 def _stream_all(
-    recordings: list[Recording], options: Options, path: Path | None, resuming: bool, shown: str | None
+    recordings: list[Recording], options: Options, path: Path | None, args: Namespace, shown: str | None
 ) -> list[LoggedTalk]:
     model = simulagents.load_model(options=with_own_terms(options, representative(recordings)))
     log = RunLog(path, recordings)
-    if resuming:
+    if args.resume:
         log.resume(model, options)
     unfinished = log.unfinished()
     with _Display(unfinished.values(), shown) as display, stop_on_ctrl_c() as stop:
         for index, recording in unfinished.items():
-            with display.showing(recording):
-                line = run_recording(new_stream(model, options, recording), recording, display.advance, stop)
+            stream = new_stream(model, options, recording, trace_of(index, args.output) if args.trace else None)
+            with display.showing(recording, stream):
+                logs = bool(path or args.references or args.target)
+                line = run_recording(stream, recording, display.advance, stop, logs)
             if recording.is_pipe or not stop.is_set():  # Ctrl-C is how a pipe ends, but leaves a file half done
                 log.add(index, line)
             if stop.is_set():
@@ -120,9 +133,14 @@ class _Display(tqdm):
         )
 
     @contextmanager
-    def showing(self, recording: Recording) -> Iterator[None]:
+    def showing(self, recording: Recording, stream: simulagents.Stream) -> Iterator[None]:
+        self._stream = stream
         self._writer, self._heard_ms = WRITERS[self._shown](str(recording.path)) if self._shown else None, 0.0
-        yield
+        try:
+            yield
+        finally:
+            if self._writer:
+                self._writer.preview("")
         if self._writer:
             self._writer.close()
 
@@ -131,3 +149,4 @@ class _Display(tqdm):
         self._heard_ms += 1000 * seconds
         if self._writer:
             self._writer.write(words, self._heard_ms)
+            self._writer.preview(self._stream.withheld)

@@ -71,4 +71,4 @@ def table(summary: dict[str, Any]) -> str:
         figures = (f"{name} {official[key]:.2f}" for key, name in (QUALITY | LATENCY).items() if official.get(key))
         lines.append(f"The official tools, which don't tidy the texts, give: {', '.join(figures)}")
     lines += [f"warning: {warning}" for warning in summary["warnings"]]
-    return "\n".join([*lines, summary["signature"]])
+    return "\n".join([*lines, *filter(None, [summary["method"]]), summary["signature"]])

@@ -1,18 +1,16 @@
-"""The audio and text that a stream still holds, and the rules for letting go of them."""
+"""The audio and text that a stream still holds, and the text histories."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
-from simulagents.text.words import ends_sentence
+from simulagents.text.words import ends_with_strong_mark
 
 _ENERGY_FRAME = SAMPLE_RATE // 100
 _QUIET_FRAMES = 4
-_LONGEST_TAIL = SAMPLE_RATE
 
 
 @dataclass
@@ -23,10 +21,12 @@ class History:
     audio: Samples = field(default_factory=NO_SAMPLES.copy)
     voiced: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # one flag per sample
     tokens: list[int] = field(default_factory=list)  # written text whose audio is in the window
-    peaks: list[int] = field(default_factory=list)  # where each of those tokens attends most
+    peaks: list[int] = field(default_factory=list)  # where each of those tokens attended most when it was written
     draft: list[int] = field(default_factory=list)  # withheld at the last step
     context: list[int] = field(default_factory=list)  # written text whose audio is gone
     newest: int = 0  # how many samples came last
+    tokens_written: int = 0  # since the start of the recording
+    words_written: int = 0
 
     @property
     def end(self) -> int:
@@ -60,53 +60,19 @@ class History:
         self.drop(len(self.tokens), until, context_tokens)
         self.draft = []
 
-    def audio_cut(self, tokens: int, withheld_peaks: Sequence[int]) -> int:
-        """Where the audio of the first `tokens` ends and that of the rest begins."""
-        if tokens == 0:
-            return self.start
-        dropped, kept = self.peaks[:tokens], [*self.peaks[tokens:], *withheld_peaks]
-        if not kept:
-            # The tail of the last word must go too: left alone in a window, it makes a model invent text.
-            tail = self.voiced[max(dropped) - self.start :][:_LONGEST_TAIL]
-            if not tail.all():
-                return max(dropped) + int(tail.argmin())
-        earliest, latest = separating_gap(dropped, kept or [max(dropped) + _LONGEST_TAIL // 2])
-        return earliest + quietest_point(self.audio[earliest - self.start : latest - self.start])
 
-    def capped_cut(
-        self, cuts: Sequence[int], withheld_peaks: Sequence[int], max_samples: int, max_tokens: int
-    ) -> tuple[int, int]:
-        """The first of `cuts`, in tokens, that leaves a window within both caps, and its place in the audio."""
-        for cut in cuts:
-            if len(self.tokens) - cut <= max_tokens:
-                until = self.audio_cut(cut, withheld_peaks)
-                if self.end - until <= max_samples:
-                    return cut, until
-        return len(self.tokens), self.end - max_samples
-
-
-def words_to_drop(words: Sequence[str], text_history: str, length: int, at_clauses: bool) -> int:
+def words_to_drop(words: Sequence[str], text_history: str, length: int) -> int:
     """How many of the oldest words the text history lets go."""
     if text_history == "chars":
         kept = np.cumsum([len(word.strip()) for word in reversed(words)]) <= length
         return len(words) - int(kept.sum())
-    most = max(len(words) - length, 0)
     if text_history == "words":
-        return most
-    return next((count for count in range(most, 0, -1) if ends_sentence(words[count - 1], at_clauses)), 0)
+        return max(len(words) - length, 0)
+    return words_to_last_end(words, max(length, 1), ends_with_strong_mark)  # a sentence stays until the next begins
 
 
-def separating_gap(dropped: Sequence[int], kept: Sequence[int]) -> tuple[int, int]:
-    """The stretch between two peaks that leaves the fewest tokens on the wrong side of a cut.
-
-    Where attention moves forward, it ends at the earliest kept peak, as in StreamAtt. Unlike that minimum,
-    it is not dragged back by one stray peak.
-    """
-    gaps = list(pairwise(sorted({*dropped, *kept}))) or [(kept[0], kept[0])]
-    starts = [start for start, _ in gaps]
-    dropped_after = len(dropped) - np.searchsorted(sorted(dropped), starts, side="right")
-    kept_before = np.searchsorted(sorted(kept), starts, side="right")
-    return gaps[int(np.argmin(dropped_after + kept_before))]
+def words_to_last_end(words: Sequence[str], fewest_kept: int, is_end: Callable[[str], bool]) -> int:
+    return next((count for count in range(len(words) - fewest_kept, 0, -1) if is_end(words[count - 1])), 0)
 
 
 def quietest_point(audio: Samples) -> int:

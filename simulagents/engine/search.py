@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 import numpy as np
@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
+from simulagents.engine.loops import LoopGuard
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
 from simulagents.text import Vocabulary
-from simulagents.text.words import looped_tokens
 
 Ending = Literal["end", "withheld", "budget", "loop"]
 Row = NDArray[np.float32]
@@ -24,8 +24,9 @@ _FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]  # what follows the prefix
-    rows: list[Row]  # the attention over the audio of each prefix token, then of each new one
+    rows: list[Row] = field(compare=False)  # the attention of each prefix token, then of each new one
     ending: Ending | None = None
+    log_probs: tuple[float, ...] = field(default=(), compare=False)  # of the new tokens, if the search has them
 
     def alignment(self, z_score: bool) -> Row:
         rows = np.stack(self.rows)
@@ -46,6 +47,8 @@ class Search:
     budget: int
     withholds: Callable[[Hypothesis], bool] = lambda _: False  # true once further tokens would change nothing
     processors: Sequence[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = ()  # as `generate` takes them
+    loops: LoopGuard | None = None
+    log_probs: bool = False  # whether greedy search works them out
 
     @classmethod
     def of(cls, prefix: Sequence[int], vocabulary: Vocabulary, budget: int, options: Options) -> Self:
@@ -62,23 +65,34 @@ class Search:
             scores = processor(earlier, scores)
         return scores
 
-    def extend(self, hypothesis: Hypothesis, token: int, row: Row) -> Hypothesis:
+    def extend(self, hypothesis: Hypothesis, token: int, row: Row, log_prob: float = 0) -> Hypothesis:
         if token in self.end_tokens:
-            return Hypothesis(hypothesis.tokens, hypothesis.rows, "end")
-        longer = Hypothesis([*hypothesis.tokens, token], [*hypothesis.rows, row])
-        if surplus := looped_tokens([*self.prefix, *longer.tokens]):
+            return replace(hypothesis, ending="end")
+        longer = Hypothesis(
+            [*hypothesis.tokens, token], [*hypothesis.rows, row], None, (*hypothesis.log_probs, log_prob)
+        )
+        if self.loops and (surplus := self.loops.surplus(self.prefix, longer)):
             kept = max(len(longer.tokens) - surplus, 0)
-            return Hypothesis(longer.tokens[:kept], longer.rows[: len(self.prefix) + kept], "loop")
+            rows = longer.rows[: len(self.prefix) + kept]
+            return Hypothesis(longer.tokens[:kept], rows, "loop", longer.log_probs[:kept])
         if self.withholds(longer):
-            return Hypothesis(longer.tokens, longer.rows, "withheld")
-        return Hypothesis(longer.tokens, longer.rows, "budget" if len(longer.tokens) >= self.budget else None)
+            return replace(longer, ending="withheld")
+        return replace(longer, ending="budget") if len(longer.tokens) >= self.budget else longer
+
+    def merit(self, hypothesis: Hypothesis, log_prob: float, length: int) -> float:
+        """The mean log-probability. A loop has the best of all, so with a guard its repetitions earn no length."""
+        if self.loops:
+            length = len(hypothesis.tokens) if hypothesis.ending == "loop" else length
+            length -= self.loops.idle_tokens(hypothesis)
+        return log_prob / max(length, 1)
 
 
 def _feed(decoder: Decoder, tokens: list[list[int]], predictions: int) -> tuple[torch.Tensor, Row]:
     logits, rows = decoder.feed(torch.tensor(tokens), predictions)
     if rows.isnan().any() or logits.amax(-1).isnan().any():
         raise FloatingPointError("the model gave NaN attention or logits; try precision fp32")
-    return logits, rows.numpy()
+    missing = len(decoder.starts) - rows.shape[2] if rows.shape[2] else 0  # masked positions at the end
+    return logits, (torch.nn.functional.pad(rows, (0, missing)) if missing else rows).numpy()
 
 
 def _prefill(decoder: Decoder, search: Search, draft: Sequence[int]) -> tuple[torch.Tensor, Row, Hypothesis]:
@@ -90,17 +104,19 @@ def _prefill(decoder: Decoder, search: Search, draft: Sequence[int]) -> tuple[to
 def greedy_search(decoder: Decoder, search: Search, draft: Sequence[int] = ()) -> Hypothesis:
     """`draft` is a guess at the result. It saves a pass for each token it gets right, and changes nothing."""
 
-    def best(logits: torch.Tensor) -> int:
-        return int(search.process(decoder.prompt, [hypothesis.tokens], logits[None]).argmax())
+    def best(logits: torch.Tensor) -> tuple[int, float]:
+        (scores,) = search.process(decoder.prompt, [hypothesis.tokens], logits[None])
+        return int(scores.argmax()), float(scores.log_softmax(0).max()) if search.log_probs else 0
 
-    # A model closes cut-off speech alike at each chunk. Tried after every token, that mark saves the last pass.
+    # A model tends to end cut-off speech with the same mark as at the last chunk. Feeding that mark as a guess after
+    # each token saves the last pass.
     closing = draft[-1:] if getattr(decoder, "guesses_are_free", False) else ()
     guess = draft[: search.budget - 1]
     logits, rows, hypothesis = _prefill(decoder, search, guess)
     while True:
         for index, row in enumerate(rows):
-            token = best(logits[index])
-            hypothesis = search.extend(hypothesis, token, row)
+            token, log_prob = best(logits[index])
+            hypothesis = search.extend(hypothesis, token, row, log_prob)
             if hypothesis.ending or index == len(guess) or token != guess[index]:
                 decoder.rewind(len(guess) - index)
                 break
@@ -130,25 +146,17 @@ def best_beams(decoder: Decoder, search: Search, width: int) -> list[Hypothesis]
         for rank, (score, parent, token) in enumerate(_best_continuations(steps, scores, 2 * width)):
             if len(survivors) == width:
                 break
-            child = search.extend(beams[parent], token, rows[parent])
+            child = search.extend(beams[parent], token, rows[parent], score - scores[parent])
             if not child.ending:
                 survivors.append((child, score, parent))
             elif rank < width:
-                stopped.append((_merit(child, score, length), child))
+                stopped.append((search.merit(child, score, length), child))
         stopped = sorted(stopped, key=lambda scored: -scored[0])[:width]
-        running = (_merit(child, score, length) for child, score, _ in survivors)
+        running = (search.merit(child, score, length) for child, score, _ in survivors)
         if not survivors or (len(stopped) == width and stopped[-1][0] >= max(running)):
             return [hypothesis for _, hypothesis in stopped]
         beams, scores, parents = map(list, zip(*survivors, strict=True))
         logits, rows = _advance(decoder, beams, parents)
-
-
-def _merit(hypothesis: Hypothesis, log_prob: float, length: int) -> float:
-    """The mean log-probability, but a repetition earns no length. Else a loop would win that varies enough to go on."""
-    tokens = hypothesis.tokens
-    runs = list(zip(tokens, tokens[1:], tokens[2:], tokens[3:], strict=False))
-    repeated = len(runs) - len(set(runs)) + (length - len(tokens)) * (hypothesis.ending == "loop")
-    return log_prob / max(length - repeated, 1)
 
 
 def _best_continuations(steps: torch.Tensor, scores: list[float], count: int) -> Iterator[tuple[float, int, int]]:

@@ -4,7 +4,7 @@ from itertools import pairwise
 from pathlib import PureWindowsPath
 
 from simulagents.evaluation.scoring import Scores
-from simulagents.text.words import looped_tokens
+from simulagents.text.words import repeated_end
 
 STALL_MS = 15_000
 _LONGEST_LOOP = 160  # how many of the latest words are searched for a loop
@@ -25,7 +25,7 @@ def stalls(scores: Scores) -> list[str]:
 def loops(scores: Scores) -> list[str]:
     found = []
     for talk, words in zip(scores.talks, scores.words, strict=True):
-        looping = [looped_tokens(words[max(end - _LONGEST_LOOP, 0) : end]) > 0 for end in range(len(words) + 1)]
+        looping = [any(repeated_end(words[max(end - _LONGEST_LOOP, 0) : end])) for end in range(len(words) + 1)]
         starts = [delay for delay, pair in zip(talk.delays, pairwise(looping), strict=True) if pair == (False, True)]
         found += [f"{PureWindowsPath(talk.source).name} at {start / 1000:.0f} s" for start in starts]
     return found

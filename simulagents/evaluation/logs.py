@@ -65,6 +65,14 @@ class LoggedTalk:
         return self.settings["options"]["target_lang"] if self.settings else None
 
     @property
+    def method(self) -> str | None:
+        """The signature of the variant that ran. The first release had none, and all of its rules were always on."""
+        if not self.settings:
+            return None
+        unsigned = f"policy:{self.settings['options'].get('policy')}|rules:all|version:{self.settings.get('version')}"
+        return str(self.settings.get("signature", unsigned))
+
+    @property
     def costs(self) -> list[tuple[float, float]]:
         """`chunk_times`, or what a stock SimulEval log tells of them: the compute from one word to the next."""
         if self.chunk_times or not self.elapsed:

@@ -218,6 +218,7 @@ class Scores:
             "segments": len(self.instances),
             "empty_segments": sum(not instance.prediction for instance in self.instances),
             "warnings": self.warnings(),
+            "method": " ".join(dict.fromkeys(talk.method for talk in self.talks if talk.method)) or None,
             "signature": signature,
         }
 

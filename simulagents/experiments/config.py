@@ -12,13 +12,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from simulagents import plugins
 from simulagents.errors import InputError, at_key, unknown_name
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.evaluation.testsets import with_terms
 from simulagents.files import SAMPLE, short_names
 from simulagents.files.settings import Section, read_settings
 from simulagents.options import OPTION_NAMES, Options, overridden
-from simulagents.policies import POLICIES
+from simulagents.policies.loading import BUILT_IN, load_policy
 from simulagents.text.languages import language_code
 
 MOST_RUNS = 10_000
@@ -81,7 +82,7 @@ type _OneOrMore[T] = Annotated[list[T], Field(min_length=1, fail_fast=True), Bef
 type _Entries = Annotated[dict[str, Any], Field(min_length=1)]
 
 
-class _File(Section):
+class _File(Section, frozen=True):
     test_sets: _Entries
     systems: _Entries
     options: dict[str, Any] = Field(default_factory=dict)
@@ -90,7 +91,7 @@ class _File(Section):
     slurm: dict[str, Any] = Field(default_factory=dict)
 
 
-class _TestSet(Section):
+class _TestSet(Section, frozen=True):
     path: str
     source_lang: str
     target_lang: str | None = None
@@ -100,18 +101,18 @@ class _TestSet(Section):
     audio_track: _Count | Literal["mix"] | None = None
 
 
-class _System(Section, extra="allow"):
+class _System(Section, frozen=True, extra="allow"):
     """The other keys are options, and `Options` checks them."""
 
     test_sets: _OneOrMore[str] | None = None
     latency_target_ms: _OneOrMore[_Count | None] | None = None
 
 
-class _OutsideSystem(Section):
+class _OutsideSystem(Section, frozen=True):
     logs: _Entries
 
 
-class _Logs(Section):
+class _Logs(Section, frozen=True):
     logs: _OneOrMore[str]
 
 
@@ -170,14 +171,14 @@ def _test_set(entry: _TestSet, beside: Path) -> TestSetSpec:
 
 
 def _uses_cutoff(policy: Any) -> bool:
-    """The default policy does, and one that is unknown is refused later."""
-    return not isinstance(policy, str) or policy not in POLICIES or POLICIES[policy].uses_cutoff
+    """The default policy does, and a plug-in may: asking it would run its code."""
+    return not isinstance(policy, str) or policy not in BUILT_IN or load_policy(policy).uses_cutoff
 
 
 def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
     policies = grid.get("policy", [None])
     if key in ("wait_k", "word_ms"):
-        return "wait-k" in policies
+        return any(policy not in (None, *BUILT_IN) or policy == "wait-k" for policy in policies)
     if key.startswith("cutoff_") or key == "sentence_wait_ms":
         return any(map(_uses_cutoff, policies))
     return any(grid.get("tta", [])) or not key.startswith("tta_")
@@ -212,6 +213,9 @@ def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
 def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
     if isinstance(values.get("model"), str):
         values = values | {"model": _model_name(values["model"], beside)}
+    if isinstance(policy := values.get("policy"), str) and plugins.is_file(policy):
+        file, name = plugins.split(policy)
+        values = values | {"policy": f"{_path(file, beside)}:{name}"}
     try:
         return Options(**values, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
     except InputError:
@@ -226,7 +230,8 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
     _check_names(names := dict.fromkeys(_System.parse(entry).test_sets or sets), sets)
     grid = _grid({str(key): value for key, value in (entry or {}).items() if key != "test_sets"}, common)
     # Labels go into reports, which should not show the user's folders.
-    folders = [model for model in grid.get("model", []) if isinstance(model, str) and Path(model).is_absolute()]
+    named = [*grid.get("model", []), *grid.get("policy", [])]
+    folders = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
     short = dict(zip(folders, short_names(folders), strict=True))
     for name, *values in itertools.product(names, *grid.values()):
         chosen = dict(zip(grid, values, strict=True))
@@ -235,6 +240,6 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
         has_cutoff = options.cutoff_ms is not None or options.cutoff_frames is not None
         if target and (has_cutoff or not _uses_cutoff(options.policy)):
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
-        shown = chosen | ({"model": short[chosen["model"]]} if chosen.get("model") in short else {})
+        shown = chosen | {key: short[chosen[key]] for key in ("model", "policy") if chosen.get(key) in short}
         label = ", ".join(f"{key}={value}" for key, value in shown.items() if len(grid[key]) > 1)
         yield Run(name, system, label, options, latency_target_ms=target)

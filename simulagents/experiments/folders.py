@@ -1,6 +1,5 @@
 """A run's folder. Its name holds a digest of all that decides its results, so other results never get into it."""
 
-import dataclasses
 import hashlib
 import json
 import re
@@ -11,13 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from simulagents import plugins
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
 from simulagents.experiments.config import Run
-from simulagents.experiments.run_log import differing_options
 from simulagents.files import read_text, unused_name, write_atomically
-from simulagents.options import Options
-from simulagents.provenance import code_digest
 
 RUN_FORMAT = 1
 _REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json")
@@ -64,14 +61,18 @@ class RunFolder:
     recordings: int
 
     @classmethod
-    def of(cls, run: Run, resolved: Options, runs: Path, test_set: TestSet, model_identity: str) -> list[RunFolder]:
-        """The run's folders under `runs`. The last is the current one; other code or defaults made the others."""
+    def of(
+        cls, run: Run, code: dict[str, Any] | None, runs: Path, test_set: TestSet, model_identity: str
+    ) -> list[RunFolder]:
+        """The run's folders under `runs`. The last is the current one; other code made the others."""
         # The digest has only the options that were given, so that a release with new options finds old folders.
         given = run.options.replace(model=None).given
+        if plugins.is_file(policy := given.get("policy", "")):  # its folder may move; `code` tells two files apart
+            given["policy"] = Path(policy).name
         spans = run.options.policy == "offline"
         audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system, folders = runs / slug(run.system), list[RunFolder]()
-        while not folders or folders[-1]._is_outdated(resolved):
+        while not folders or folders[-1]._is_outdated(code):
             content = json.dumps([given, model_identity, audio, len(folders)], sort_keys=True)
             digest = hashlib.sha256(content.encode()).hexdigest()[:10]
             name = f"{slug(run.label.replace(' ', ''))}-{digest}" if run.label else digest
@@ -79,13 +80,11 @@ class RunFolder:
             folders.append(cls(run, next(system.glob(f"*{digest}"), system / name), len(test_set.recordings)))
         return folders
 
-    def _is_outdated(self, resolved: Options) -> bool:
+    def _is_outdated(self, code: dict[str, Any] | None) -> bool:
         if not (file := self.path / "run.json").exists():
             return False
         recorded = json.loads(read_text(file))
-        changed = set(differing_options(recorded["options"], dataclasses.asdict(resolved)))
-        # The digest stands for the model and the terms, and the default precision varies with the hardware.
-        return recorded.get("code") != code_digest() or bool(changed - {"model", "terms", "precision"})
+        return code is None or (recorded.get("code"), recorded.get("plugins")) != (code["code"], code["plugins"])
 
     @property
     def log(self) -> Path:

@@ -13,7 +13,7 @@ from simulagents.text.terms import read_terms
 from simulagents.text.words import join_terms
 
 
-class _Processor(Section, extra="allow"):
+class _Processor(Section, extra="allow", frozen=True):
     """The other keys are options."""
 
     type: Any = None

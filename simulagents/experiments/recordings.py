@@ -12,11 +12,14 @@ from simulagents.evaluation.testsets import Recording, representative
 from simulagents.experiments.folders import RunFolder
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording
+from simulagents.experiments.tracing import trace_of
 from simulagents.models.lanes import in_lane, interleave
 from simulagents.models.protocols import SpeechModel
 
 
-def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model: SpeechModel, width: int) -> None:
+def stream_recordings(
+    folder: RunFolder, recordings: Sequence[Recording], model: SpeechModel, width: int, traces: bool
+) -> None:
     """`width` of them at a time."""
     log = RunLog(folder.log, recordings, remedy=f"run it where it was begun, or delete {folder.path}")
     log.resume(model, folder.run.options)
@@ -26,7 +29,7 @@ def stream_recordings(folder: RunFolder, recordings: Sequence[Recording], model:
     seconds = sum(recording.seconds or 0 for recording in unfinished.values())
 
     def stream_one(index: int, recording: Recording) -> None:
-        stream = new_stream(model, folder.run.options, recording)
+        stream = new_stream(model, folder.run.options, recording, trace_of(index, folder.path) if traces else None)
         memory = _Memory()
 
         def watch(words: list, seconds: float) -> None:

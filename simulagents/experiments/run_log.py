@@ -60,11 +60,14 @@ class ResultLog:
         logged = line.get("simulagents") or {}
         if logged.get("code") != settings["code"]:
             raise self._refusal("the log was begun by other code of simulagents")
+        if logged.get("plugins") != settings["plugins"]:
+            raise self._refusal("the log was begun with another plug-in, or before its code was changed")
         before, now, revision = logged["options"], settings["options"], logged["model_revision"]
         same_weights = revision == settings["model_revision"]
         for name in differing_options(before, now):
-            # The same weights may have another name: a folder was moved, or a Hub name was pinned.
-            if not (name == "model" and revision and same_weights):
+            # The same weights or plug-in may have another name: a folder was moved, or a Hub name was pinned.
+            same_policy = logged["signature"].split("|")[0] == settings["signature"].split("|")[0]
+            if not {"model": revision and same_weights, "policy": same_policy}.get(name):
                 raise self._refusal(f"the log has {name}={before.get(name)}, this run {now.get(name)}")
         if not same_weights:
             is_commit = revision and revision.isalnum()  # not a folder's digest or fairseq2's address

@@ -12,6 +12,7 @@ from simulagents.audio.live import arriving_audio
 from simulagents.errors import at_key
 from simulagents.evaluation.logs import own_fields
 from simulagents.evaluation.testsets import Recording
+from simulagents.experiments.tracing import Trace
 from simulagents.options import Options
 from simulagents.text.words import Word, join_terms
 
@@ -32,13 +33,13 @@ def known_spans(options: Options, recording: Recording | None) -> tuple[tuple[fl
     return None
 
 
-def new_stream(model: SpeechModel, options: Options, recording: Recording | None) -> Stream:
+def new_stream(model: SpeechModel, options: Options, recording: Recording | None, trace: Trace | None = None) -> Stream:
     """With the recording's terms and segments."""
     from simulagents.segmented import SegmentedStream
     from simulagents.stream import Stream
 
     options, spans = with_own_terms(options, recording), known_spans(options, recording)
-    return Stream(model, options) if spans is None else SegmentedStream(model, options, spans)
+    return Stream(model, options, trace) if spans is None else SegmentedStream(model, options, spans, trace)
 
 
 def join_late_part(word: Word, by_character: bool, words: list[str], *times: list[float]) -> str:
@@ -69,19 +70,22 @@ def run_recording(
     recording: Recording,
     watch: Callable[[list[Word], float], None] | None = None,
     stop: Event | None = None,
+    logs: bool = True,
 ) -> dict[str, Any]:
     """Returns the log line. `watch` gets the new words and the new seconds of audio as they come.
 
-    Once `stop` is set, the recording ends there.
+    Once `stop` is set, the recording ends there. Unless it `logs`, it keeps nothing that grows.
     """
     words: list[str] = []
     delays: list[float] = []
     elapsed: list[float] = []
     samples = 0
+    if logs:
+        stream.chunk_times = []
     started = time.perf_counter()
 
     def record(new: list[Word], seconds: float) -> None:
-        for word in new:
+        for word in new if logs else []:
             words.append(join_late_part(word, stream.by_character, words, delays, elapsed))
             delays.append(word.delay_ms)
             # SimulEval's convention, which OmniSTEval expects: all wall time so far on top of the delay.
@@ -109,5 +113,5 @@ def run_recording(
         "compute_ms": (time.perf_counter() - started) * 1000,
         "source_digest": recording.fingerprint,
         "damaged_at": damage.seconds,
-        **own_fields(stream.settings, stream.chunk_times),
+        **own_fields(stream.settings, stream.chunk_times) | stream.counts,
     }

@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 import torch
 from filelock import FileLock
@@ -28,7 +29,9 @@ from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
 from simulagents.models.lanes import interleave
 from simulagents.options import Options
+from simulagents.plugins import PluginError
 from simulagents.segmented import for_segments
+from simulagents.signature import code_identity
 
 
 def model_name(run: Run) -> str:
@@ -36,20 +39,31 @@ def model_name(run: Run) -> str:
 
 
 def _weights(run: Run) -> tuple[str, ...]:
-    return model_name(run), run.options.device, run.options.precision or ("fp32" if run.options.exact else "")
+    return (
+        model_name(run),
+        run.options.device,
+        run.options.precision or ("fp32" if run.options.exact else run.options.preset),
+    )
 
 
 class Sweep:
     """It holds no weights, so it can be sent to a worker."""
 
     def __init__(
-        self, config: Config, test_sets: dict[str, TestSet], output: Path, batch: int = 1, reports_only: bool = False
+        self,
+        config: Config,
+        test_sets: dict[str, TestSet],
+        output: Path,
+        batch: int = 1,
+        reports_only: bool = False,
+        traces: bool = False,
     ) -> None:
         self.config, self.test_sets, self.output = config, test_sets, output.absolute()
         self.batch, self._reports_only, self.slugs = batch, reports_only, slugs(config.test_sets)
+        self._traces = traces
         self._identities: dict[str, str] = {}
-        self._resolved: dict[tuple[str, Options], Options] = {}
-        read = functools.cache(read_model)
+        self._code: dict[tuple[str, str | None], dict[str, Any] | None] = {}
+        read, checked = functools.cache(read_model), set[tuple[str, Options]]()
         for row in config.rows:
             with at_key(f"systems.{row.system}, on {row.test_set}"):
                 if isinstance(row, OutsideLog):
@@ -57,18 +71,26 @@ class Sweep:
                     continue
                 model = read(model_name(row))
                 self._identities[model.name] = model.identity
-                options = with_own_terms(for_segments(row.options), representative(test_sets[row.test_set].recordings))
-                options = options.replace(device="cpu")  # the device may exist only where the run is carried out
-                self._resolved[row.test_set, row.options] = model.resolve(options.with_policy_defaults())
+                self._code[model.name, row.options.policy] = self._code_of(row, model)
+                # Resolving the options runs a plug-in's code, which a report must not do.
+                if not reports_only and (row.test_set, row.options) not in checked:
+                    checked.add((row.test_set, row.options))
+                    recording = representative(test_sets[row.test_set].recordings)
+                    # The device may exist only where the run is carried out.
+                    model.resolve(with_own_terms(for_segments(row.options), recording).replace(device="cpu"))
+
+    def _code_of(self, run: Run, model: Family) -> dict[str, Any] | None:
+        try:
+            return code_identity(run.options.policy, model)
+        except InputError, PluginError:
+            if self._reports_only:  # on someone else's runs, whose plug-in may not be here
+                return None
+            raise
 
     def folder(self, run: Run) -> RunFolder:
-        if run.latency_target_ms:
-            resolved = self._resolved[run.test_set, run.options.replace(cutoff_ms=None)]
-            resolved = resolved.replace(cutoff_frames=None, cutoff_ms=run.options.cutoff_ms)
-        else:
-            resolved = self._resolved[run.test_set, run.options]
         runs, identity = self.output / "runs" / self.slugs[run.test_set], self._identities[model_name(run)]
-        folders = RunFolder.of(run, resolved, runs, self.test_sets[run.test_set], identity)
+        code = self._code[model_name(run), run.options.policy]
+        folders = RunFolder.of(run, code, runs, self.test_sets[run.test_set], identity)
         finished = (folder for folder in reversed(folders) if self._reports_only and folder.finished)
         return next(finished, folders[-1])
 
@@ -137,9 +159,13 @@ class Sweep:
                 try:
                     if model().identity != self._identities[model().name]:
                         raise InputError(f"{model().name} has changed since the comparison began; run it again")
-                    stream_recordings(folder, self.test_sets[folder.run.test_set].recordings, model(), width)
+                    stream_recordings(
+                        folder, self.test_sets[folder.run.test_set].recordings, model(), width, self._traces
+                    )
                 except Exception as error:
                     print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)
+                    if isinstance(error, PluginError):
+                        traceback.print_exception(error.__cause__)
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
 
         # Not batched with others: adapting runs have their own weights, and latency searches may share a folder.

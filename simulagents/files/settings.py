@@ -1,6 +1,8 @@
 """Reads and checks settings. In their YAML, `no` is Norwegian, 1e-3 is a number, and a repeated key is a mistake."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,14 +43,17 @@ for _tag, _pattern in {
 
 
 def read_settings(path: Path) -> Any:
-    text = read_text(path, MOST_MEGABYTES)
+    return parse_settings(read_text(path, MOST_MEGABYTES), path)
+
+
+def parse_settings(text: str, source: object) -> Any:
     try:
         return yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
+        raise InputError(f"{source} is not valid YAML: {error}") from None
 
 
-class Section(BaseModel, extra="forbid", coerce_numbers_to_str=True, defer_build=True):
+class Section(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True):
     """One mapping of a settings file. A field that is left empty counts as not given.
 
     Give nested mappings the type `Any`, and parse each when it is needed: YAML's aliases can make the whole huge.
@@ -60,14 +65,24 @@ class Section(BaseModel, extra="forbid", coerce_numbers_to_str=True, defer_build
             raise InputError(f"expected keys with values, not {shown(values)}")
         fields = cls.model_fields
         given = {str(key): value for key, value in (values or {}).items() if value is not None or key not in fields}
-        try:
+        with cls.naming_the_key():
             return cls.model_validate(given)
+
+    @classmethod
+    @contextmanager
+    def naming_the_key(cls) -> Iterator[None]:
+        """Turns pydantic's report into one line."""
+        try:
+            yield
+            return
         except ValidationError as failure:
-            errors = failure.errors(include_url=False)
+            errors, fields = failure.errors(include_url=False), cls.model_fields
         # A misspelt key comes first, since it is why another is missing.
         error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
         key = str(error["loc"][0])
         match error["type"]:
+            case "value_error":
+                raise InputError(str(error["ctx"]["error"]))
             case "extra_forbidden":
                 raise unknown_name("key", key, fields)
             case "too_short" if error["input"] == []:

@@ -1,10 +1,15 @@
 """Finds the family that a checkpoint belongs to, and loads it."""
 
 import importlib
+from contextlib import nullcontext
+from importlib.metadata import entry_points
 from pathlib import Path
+from typing import Any
 
 import transformers
 
+from simulagents import plugins
+from simulagents.defaults import described
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.choice import chosen_model
@@ -44,6 +49,19 @@ def load_model(name: str | Path | None = None, options: Options | None = None) -
     return model
 
 
+def chunk_ms_of(options: Options) -> int:
+    """For a front end that has to know it before the languages. The preset paper has one for each model."""
+    if options.preset == "paper":
+        options = options.with_defaults(chunk_ms=read_model(chosen_model(options)).published(options).get("chunk_ms"))
+    return options.chunk_ms
+
+
+def shown_options(options: Options) -> str:
+    """What `--show-options` prints. It loads no weights."""
+    options = options.filled("built-in", {"model": chosen_model(options)})
+    return described(read_model(str(options.model)).resolve(options))
+
+
 def read_model(name: str) -> Family:
     """Everything but the weights."""
     if name.startswith(_FAIRSEQ2):
@@ -62,7 +80,18 @@ def read_checkpoint(name: str) -> Checkpoint:
             raise InputError(f"{name} has no config.json in the format of transformers")
         if family == "phi4mm":
             raise InputError(f"{name} needs its repository's own code; use revision refs/pr/70 of Phi-4-multimodal")
-        if family not in FAMILIES:
-            raise InputError(f"{name} is a {family} model; supported: {', '.join(FAMILIES)}")
+    family_class = _family_class(name, family)  # outside `with`, so that a plug-in's errors keep their traceback
+    with naming_the_model(name) if family in FAMILIES else nullcontext():
+        return family_class(name, path, revision)
+
+
+def _family_class(name: str, family: str) -> Any:
+    if family in FAMILIES:
         module, class_name = FAMILIES[family].split(".")
-        return getattr(importlib.import_module(f"{__name__}.families.{module}"), class_name)(name, path, revision)
+        return getattr(importlib.import_module(f"{__name__}.families.{module}"), class_name)
+    installed = entry_points(group="simulagents.families")
+    if family not in installed.names:
+        raise InputError(f"{name} is a {family} model; supported: {', '.join([*FAMILIES, *installed.names])}")
+    family_class = plugins.load(installed[family].value)
+    family_class.plugin = installed[family].value
+    return family_class

@@ -86,10 +86,10 @@ class Checkpoint(CheckpointFiles, Family):
         can_replay = self.replays(options) and not options.tta
         if options.cuda_graphs and not can_replay:
             raise InputError(f"{self.name} can't use cuda_graphs with these options on this device; leave it out")
-        options = options.with_defaults(cuda_graphs=can_replay and options.device != "cpu")
+        options = options.filled("hardware", {"cuda_graphs": can_replay and options.device != "cpu"})
         if options.terms:
             fitting = fit_terms(options.terms, options.terms_tokens or 0, lambda text: len(self.encode(text)))
-            options = options.replace(terms=fitting)
+            options = options if fitting == options.terms else options.replace(terms=fitting)
         return options
 
     # Weights.

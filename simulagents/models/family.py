@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.defaults import fill, with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.hardware import choose_hardware
 from simulagents.models.protocols import Decoder
@@ -15,20 +16,7 @@ from simulagents.text import Vocabulary
 from simulagents.text.languages import UNPUNCTUATED, UNSPACED, language_name
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
-_FOR_ANY_LANGUAGE = ("max_audio_ms", "padding_stride", "freeze_ms", "terms_tokens")
-_COMMON_DEFAULTS = {
-    "text_history": "punctuation",
-    "layers": "all",
-    "heads": "all",
-    "z_score": False,
-    "sentence_wait_ms": 0,
-    "history_slack_ms": 0,
-    "beams": 1,
-    "terms_tokens": 256,
-    "max_new_tokens": 32,
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram": 0,
-}
+_PUBLISHED_LENGTHS = {"punctuation": 0, "words": 10, "chars": 20}
 
 
 class Family(ABC):
@@ -37,7 +25,8 @@ class Family(ABC):
     name: str
     attention_policy: ClassVar[str]
     defaults: ClassVar[dict[str, Any]]
-    history_lengths: ClassVar[dict[str, int]] = {"punctuation": 0, "words": 10, "chars": 20}
+    history_lengths: ClassVar[dict[str, int]] = _PUBLISHED_LENGTHS
+    published_precisions: ClassVar[dict[str, str]] = {"cuda": "fp32", "cpu": "fp32"}
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "fp32"}
     unused_options: ClassVar[Collection[str]] = (
         "padding_stride",
@@ -48,6 +37,7 @@ class Family(ABC):
         "terms",
         "language_contrast",
     )
+    plugin: ClassVar[str | None] = None  # its address, if it came through an entry point
     detects_language = False
     adapts: ClassVar[bool] = False
 
@@ -89,6 +79,10 @@ class Family(ABC):
     def task_defaults(self, options: Options) -> dict[str, Any]:
         return self.defaults
 
+    def published(self, options: Options) -> dict[str, Any]:
+        """The defaults of the preset paper: the settings of the method's authors for this model."""
+        return self.task_defaults(options)
+
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
         raise InputError(f"{self.name} can't detect the language; give source_lang")
 
@@ -112,13 +106,21 @@ class Family(ABC):
         if options.source_lang and options.target_lang:
             self.prepare(options)
         else:
-            self.load_weights(choose_hardware(options, self.precisions))
+            with_all_defaults(options, self.with_hardware)  # refuses a wrong policy now
+            self.load_weights(self.with_hardware(options))
 
     def resolve(self, options: Options) -> Options:
         """`prepare` without loading the weights."""
-        options = choose_hardware(options, self.precisions).with_defaults(
-            policy=self.attention_policy, target_lang=options.source_lang
-        )
+        options = with_all_defaults(options, self._with_own_defaults)
+        self.chosen_heads(options)
+        return options
+
+    def with_hardware(self, options: Options) -> Options:
+        return choose_hardware(options, self.published_precisions if options.preset == "paper" else self.precisions)
+
+    def _with_own_defaults(self, options: Options) -> Options:
+        options = fill(self.with_hardware(options), "model", {"policy": self.attention_policy})
+        options = fill(options, "built-in", {"target_lang": options.source_lang})
         if options.tta and not self.adapts:
             raise InputError(f"tta adapts Whisper only, not {self.name}")
         if options.policy in {"doa", "streamatt"} - {self.attention_policy}:
@@ -130,15 +132,17 @@ class Family(ABC):
                 raise InputError(f"{self.name} has no use for {name}; leave it out")
         self.check_task(options.source_lang, options.target_lang)
 
-        defaults = _COMMON_DEFAULTS | self.task_defaults(options)
+        is_paper = options.preset == "paper"
+        source = "preset paper" if is_paper else "model"
+        defaults = {"text_history": "punctuation"} | (
+            self.published(options) if is_paper else self.task_defaults(options)
+        )
         by_words = defaults["text_history"] == "words"
         if options.target_lang in UNPUNCTUATED or (options.target_lang in UNSPACED and by_words):
             defaults["text_history"] = "chars"
-        if options.source_lang is None and self.detects_language:  # the rest depends on the language
-            defaults = {name: value for name, value in defaults.items() if name in _FOR_ANY_LANGUAGE}
-        options = options.with_defaults(**defaults)
-        self.chosen_heads(options)
-        return options.with_defaults(history_length=self.history_lengths.get(str(options.text_history)))
+        options = fill(options, source, defaults)
+        lengths = _PUBLISHED_LENGTHS if is_paper else self.history_lengths
+        return fill(options, source, {"history_length": lengths[str(options.text_history)]})
 
     def require_language(self, language: str | None, known: Collection[str], verb: str) -> None:
         if language is not None and language not in known:

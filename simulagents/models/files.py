@@ -2,9 +2,9 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,6 +20,7 @@ _SMALL_FILES = (
     "tokenizer.model sentencepiece.bpe.model tekken.json"
 )
 # In the order in which transformers looks for them.
+_PROMPTS_KEPT = 1024
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
@@ -92,8 +93,16 @@ class CheckpointFiles:
 
     def encode(self, text: str) -> list[int]:
         """A tag in a user's text stays text."""
-        with self._tokenizer_lock:  # split_special_tokens changes the shared tokenizer during the call
-            return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+        return list(self._encoded(text))
+
+    @cached_property
+    def _encoded(self) -> Callable[[str], list[int]]:
+        @lru_cache(maxsize=_PROMPTS_KEPT)  # each window needs the prompt again
+        def encoded(text: str) -> list[int]:
+            with self._tokenizer_lock:  # split_special_tokens changes the shared tokenizer during the call
+                return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+
+        return encoded
 
 
 @contextmanager

@@ -66,7 +66,11 @@ def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:
         precision = "fp32"
     elif precision == "bf16" and device != "cpu" and torch.cuda.get_device_capability(device) < _FIRST_WITH_BF16:
         precision = "fp16"
-    return options.replace(device=device).with_defaults(precision=precision)
+    if options.device == "auto":
+        options = options.replace(device=None)
+    return options.filled("exact" if options.exact else "hardware", {"precision": precision}).filled(
+        "hardware", {"device": device}
+    )
 
 
 def configure_cudnn() -> None:

@@ -29,7 +29,7 @@ from simulagents.text.languages import language_name
 Inputs = dict[str, torch.Tensor]
 
 # The DOA paper's settings, with the middle one of its cutoffs.
-DOA_DEFAULTS = {"z_score": True, "cutoff_frames": 10, "max_audio_ms": 60_000}
+DOA_DEFAULTS = {"z_score": True, "cutoff_frames": 10, "max_audio_ms": 60_000, "layers": "all", "heads": "all"}
 _AUDIO_THEN_INSTRUCTION = re.compile(r"((?:<\|audio\w+\|>|\[\w+AUDIO\])?\{audio\}(?:<\|audio\w+\|>)?)(\{instruction\})")
 
 
@@ -37,6 +37,7 @@ class SpeechLlm(Checkpoint):
     attention_policy = "doa"
     defaults: ClassVar[dict[str, Any]] = DOA_DEFAULTS
     unused_options = ("padding_stride", "context_tokens", "language_contrast")
+    published_precisions = Checkpoint.precisions  # the authors load them as they were saved
     spreads_over_gpus = True
 
     # The prompt, with the model's tags, {audio}, and any of {instruction}, {source} and {target}.

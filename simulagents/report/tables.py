@@ -101,5 +101,10 @@ def latex(test_set: str, results: Sequence[Result]) -> str:
         *body,
         r"\bottomrule",
     ]
-    lines = [r"% Needs \usepackage{booktabs}.", r"\begin{table*}", r"\centering", *table, r"\end{tabular}"]
+    methods = [
+        f"% {' '.join(f'{result.run}: {result.summary["method"]}'.split())}"
+        for result in results
+        if result.summary["method"]
+    ]
+    lines = [r"% Needs \usepackage{booktabs}.", *methods, r"\begin{table*}", r"\centering", *table, r"\end{tabular}"]
     return "\n".join([*lines, rf"\caption{{{caption}}}", r"\end{table*}", ""])

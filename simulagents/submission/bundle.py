@@ -15,15 +15,17 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 import simulagents
+from simulagents import plugins
 from simulagents.errors import InputError
 from simulagents.evaluation.conversion import simulstream_lines
 from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import bleu_tokenizer_for
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names
 from simulagents.files.jsonl import write_lines
+from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
 from simulagents.submission.choice import Entry
-from simulagents.submission.validation import scoring_config, validate
+from simulagents.submission.validation import OF_THE_MACHINE, scoring_config, validate
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +84,11 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
         logger.warning("%s was run by version %s, and the bundle holds today's code", entry.name, settings["version"])
     elif settings["code"] != code_digest():
         raise InputError(f"{entry.name} was run by other code than the bundle would hold; run the comparison again")
-    options = {name: value for name, value in settings["options"].items() if value is not None and name != "device"}
+    options = {
+        name: value for name, value in settings["options"].items() if value is not None and name not in OF_THE_MACHINE
+    }
+    if settings.get("plugins"):
+        options["policy"] = _copy_policy(entry, settings, folder)
     if entry.has_contexts:  # the log's terms are those of one dev talk
         options.pop("terms", None)
         options |= {"contexts": "contexts/list.txt"} | ({"terms": entry.terms} if entry.terms else {})
@@ -98,12 +104,27 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     else:
         _copy_model(local, folder / "model")
         options["model"] = f"./{entry.pair}/model"
-    _write_logs(entry.run_folder / "instances.log", options["model"], folder)
+    _write_logs(entry.run_folder / "instances.log", {name: options[name] for name in ("model", "policy")}, folder)
     scoring = scoring_config(options["target_lang"])
     config = {"type": "simulagents.simulstream.Processor", "speech_chunk_size": options.pop("chunk_ms") / 1000}
     _write_yaml(folder / "scoring.yaml", scoring)
     _write_yaml(folder / "processor.yaml", config := config | scoring | options)
     return config
+
+
+def _copy_policy(entry: Entry, settings: dict[str, Any], folder: Path) -> str:
+    """Returns its address in the bundle. This runs none of its code."""
+    address = address_of(settings["options"]["policy"])
+    if address is None or "family" in settings["plugins"]:
+        raise InputError(f"{entry.name} is a model of a plug-in's family, for which no image can be made")
+    if plugins.digest(address) != settings["plugins"]["policy"]:
+        raise InputError(f"{address} has changed since {entry.name} ran with it; run the comparison again")
+    (root, main), is_file = plugins.locate(address), plugins.is_file(address)
+    for file in plugins.source_files(address):
+        copy = (folder / "policy" if is_file else folder.parent) / file.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return f"./{entry.pair}/policy/{main.name}:{plugins.split(address)[1]}" if is_file else address
 
 
 def _copy_model(model: Path, copy: Path) -> None:
@@ -115,11 +136,12 @@ def _copy_model(model: Path, copy: Path) -> None:
         shutil.copyfile(file, copy / name)
 
 
-def _write_logs(log: Path, model: str, folder: Path) -> None:
+def _write_logs(log: Path, names: dict[str, str], folder: Path) -> None:
     """In both formats, and without the paths of this machine."""
     lines = [json.loads(line) for line in read_text(log).split("\n") if line]
     for line, name in zip(lines, short_names([line["source"][0] for line in lines]), strict=True):
-        line["source"], line["simulagents"]["options"]["model"] = [name], model
+        line["source"] = [name]
+        line["simulagents"]["options"] |= names
     write_lines(folder / "instances.log", lines)
     write_lines(folder / "simulstream.jsonl", simulstream_lines(read_log(folder)))
 

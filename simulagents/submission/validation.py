@@ -19,6 +19,8 @@ from simulagents.files.settings import read_settings
 from simulagents.submission import REGIMES, in_regime
 from simulagents.text.languages import UNSPACED
 
+OF_THE_MACHINE = ("device", "cuda_graphs")  # options that a bundle leaves to the machine it runs on
+
 
 def validate(bundle: Path, regime: str) -> dict[str, dict[str, float]]:
     """The official tools' scores for each language pair."""
@@ -42,7 +44,7 @@ def _validate_pair(folder: Path, regime: str, scratch: Path) -> dict[str, float]
     options = processor_options(read_settings(folder / "processor.yaml"))
     logged = representative_settings(read_log(folder))["options"]
     for name, value in logged.items():
-        if name not in ("model", "device", "terms") and getattr(options, name) != value:
+        if name not in ("model", "terms", *OF_THE_MACHINE) and getattr(options, name) != value:
             raise InputError(
                 f"processor.yaml has {name}={getattr(options, name)}, but the dev log was made with {value}"
             )

@@ -35,6 +35,8 @@ class Vocabulary:
             after = b"".join(pieces[index : index + 4])
             if after and after[0] & 0xC0 == 0x80:  # the rest of a character
                 continue
+            if pieces[index - 1] == b" " and (after or not ended):  # a lone space is the start of the next word
+                continue
             before = b"".join(pieces[max(index - 4, 0) : index]).decode(errors="replace")[-1:]
             pair = before + after.decode(errors="replace")[:1]
             if _WORD_BORDER.match(pair, len(before)) or (ended and not after and before != "\ufffd"):

@@ -10,13 +10,12 @@ import regex
 UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー。，、！？；：]"
 _CLOSERS = r"""["'”’»)\]」』]*\s*$"""
 _SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
+_STRONG_MARK = regex.compile(r"[.!?:;。]" + _CLOSERS)
 _CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
 # Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
 _ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
 _NUMBER = regex.compile(r"(?<![\p{Ll}\p{Lu}\d])\d+(?:\s?[%€])?[.,]?$")
-# People repeat a word three or four times; a model in a loop goes on.
-_LOOP_REPEATS = 4
-_LOOP_TOKENS = 16
+_ROUNDS, _TOKENS = 4, 16  # the least repetition that may be a loop
 
 
 class Word(str):
@@ -56,9 +55,17 @@ def running_text(words: Iterable[Word]) -> str:
     return "".join(" " + word if word.spaced else word for word in words)
 
 
-def ends_sentence(text: str, or_clause: bool = False) -> bool:
-    ending = _CLAUSE_END if or_clause else _SENTENCE_END
-    return bool(ending.search(text)) and not _ABBREVIATION.search(text)
+def ends_sentence(text: str) -> bool:
+    return bool(_SENTENCE_END.search(text)) and not _ABBREVIATION.search(text)
+
+
+def ends_clause(text: str) -> bool:
+    return bool(_CLAUSE_END.search(text)) and not _ABBREVIATION.search(text)
+
+
+def ends_with_strong_mark(text: str) -> bool:
+    """The marks of the StreamAtt authors' punctuation history."""
+    return bool(_STRONG_MARK.search(text))
 
 
 def ends_with_number(text: str) -> bool:
@@ -75,14 +82,14 @@ def is_mostly_unspaced(text: str) -> bool:
     return 3 * len(regex.findall(UNSPACED_SCRIPT, text)) > len(text)
 
 
-def looped_tokens(tokens: Sequence[object]) -> int:
-    """If `tokens` end in a loop, how many of them follow its first round; otherwise 0."""
-    for period in range(1, len(tokens) // _LOOP_REPEATS + 1):
+def repeated_end(tokens: Sequence[object]) -> tuple[int, int]:
+    """If `tokens` end in many rounds of the same, the length of a round and that of the rounds; otherwise zeros."""
+    for period in range(1, len(tokens) // _ROUNDS + 1):
         if tokens[-1] == tokens[-1 - period]:
-            span = max(period * _LOOP_REPEATS, _LOOP_TOKENS)
+            span = period * max(_ROUNDS, -(-_TOKENS // period))
             if span <= len(tokens) and tokens[-span:-period] == tokens[period - span :]:
-                return span - period
-    return 0
+                return period, span
+    return 0, 0
 
 
 def join_terms(*lists: str | None) -> str:

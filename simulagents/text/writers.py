@@ -2,6 +2,8 @@
 
 import html
 import json
+import shutil
+import sys
 import unicodedata
 from collections.abc import Sequence
 
@@ -27,17 +29,39 @@ class TextWriter:
 
     def __init__(self, source: str) -> None:
         self._source, self._started = source, False
+        self._columns, self._preview = 0, ""
 
     def write(self, words: Sequence[Word], now_ms: float) -> None:
         if words:
-            print(running_text(words) if self._started else running_text(words).lstrip(), end="", flush=True)
+            self.preview("")
+            print(text := running_text(words) if self._started else running_text(words).lstrip(), end="", flush=True)
             self._started = True
+            width = shutil.get_terminal_size().columns
+            for size in map(_width, text):  # a character that does not fit starts the next row
+                self._columns = size if self._columns + size > width else self._columns + size
+
+    def preview(self, withheld: str) -> None:
+        """On a terminal: shows text that may still change, dimmed, after the cursor and as far as the row has room."""
+        if not sys.stdout.isatty():
+            return
+        room, shown = shutil.get_terminal_size().columns - self._columns - 1, "".join(filter(str.isprintable, withheld))
+        while shown and _width(shown) > room:
+            shown = shown[:-1]
+        if shown != self._preview:
+            dimmed = f"\x1b[2m{shown}\x1b[22m\x1b[{_width(shown)}D" if _width(shown) else ""
+            print("\x1b[K" + dimmed, end="", flush=True)
+            self._preview = shown
 
     def close(self) -> None:
         print(flush=True)
 
 
-class JsonLinesWriter(TextWriter):
+class _FileFormat(TextWriter):
+    def preview(self, withheld: str) -> None:
+        pass
+
+
+class JsonLinesWriter(_FileFormat):
     def write(self, words: Sequence[Word], now_ms: float) -> None:
         for word in words:
             line = {"source": self._source, "word": word, "spaced": word.spaced}
@@ -47,7 +71,7 @@ class JsonLinesWriter(TextWriter):
         pass
 
 
-class SrtWriter(TextWriter):
+class SrtWriter(_FileFormat):
     """Cues are timed by when their words were spoken, and printed once the next word or a pause shows them complete."""
 
     def __init__(self, source: str) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from simulagents.audio import SAMPLE_RATE, Samples
+from simulagents.engine.loops import LoopGuard
 from simulagents.engine.search import Search, best_beams, greedy_search, sample_search
 from simulagents.errors import InputError
 from simulagents.models.decoder import Network
@@ -139,7 +140,8 @@ class Adapter:
     def _candidates(self, decoder: WhisperDecoder, seconds: float, options: Options) -> list[list[int]]:
         """Without their end token, which the authors leave out of the loss."""
         budget = min(max(math.ceil(_TOKENS_PER_SECOND * seconds), _FEWEST_TOKENS), decoder.capacity)
-        search, count = Search([], self.model.vocabulary.end_tokens, budget), options.tta_candidates or 1
+        loops = LoopGuard() if "loop" in options.active_rules else None
+        search, count = Search([], self.model.vocabulary.end_tokens, budget, loops=loops), options.tta_candidates or 1
         match METHODS[str(options.tta)].candidates:
             case "greedy":
                 hypotheses = [greedy_search(decoder, search)]

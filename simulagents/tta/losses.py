@@ -1,10 +1,9 @@
 """The methods, as variations of one loss."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:  # the options list the methods, and must load without torch
-    from torch import Tensor
+from torch import Tensor
 
 
 @dataclass(frozen=True)

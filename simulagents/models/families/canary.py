@@ -26,6 +26,18 @@ _PROMPT = (
 )
 # The heads whose peaks move steadily through the audio. The others attend mostly to its first position.
 _ALIGNING_HEADS = {0: [5], 1: [1, 4], 2: [7], 3: [1]}
+# simulstream's canary_streamatt.yaml. It names another layer, but under a key that its code does not read.
+_PUBLISHED = {
+    "chunk_ms": 960,
+    "cutoff_frames": 8,
+    "text_history": "words",
+    "layers": "3",
+    "heads": "all",
+    "z_score": True,
+    "beams": 5,
+    "max_new_tokens": 64,
+    "max_audio_ms": 160_000,
+}
 _PUBLISHED_SHAPE = (8, 8)
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 1600, "language_contrast": 0.5}
 
@@ -44,12 +56,17 @@ class Canary(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if options.source_lang != options.target_lang else {})
-        if options.layers or options.heads or self.attention_shape() != _PUBLISHED_SHAPE:
-            return defaults | {"z_score": True}  # which takes out the first position
-        return defaults | {"layers": None, "heads": None}
+        # Z-scores take out the first position.
+        return defaults if self._reads_aligning_heads(options) else defaults | {"z_score": True}
+
+    def _reads_aligning_heads(self, options: Options) -> bool:
+        return not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE
+
+    def published(self, options: Options) -> dict[str, Any]:
+        return _PUBLISHED
 
     def chosen_heads(self, options: Options) -> dict[int, list[int]]:
-        return super().chosen_heads(options) if options.layers or options.heads else _ALIGNING_HEADS
+        return _ALIGNING_HEADS if self._reads_aligning_heads(options) else super().chosen_heads(options)
 
     def check_task(self, source: str | None, target: str | None) -> None:
         if source is None:
@@ -77,10 +94,16 @@ class Canary(Checkpoint):
     def _window(self, audio: Samples, inputs: dict[str, Tensor], options: Options) -> Window:
         stride = self.config.encoder_config.subsampling_factor * self.extractor.hop_length
         starts = np.arange(self._positions(inputs)) * stride
+        starts = starts[starts < len(audio)]
+        if (
+            options.preset == "paper"
+            and inputs["attention_mask"].shape[1] * self.extractor.hop_length > len(starts) * stride
+        ):
+            starts = np.append(starts, len(audio) - 1)  # the authors' cutoff counts this position, which is padding
         pieces = _PROMPT.format(source=options.source_lang, target=options.target_lang).split()
         prompt = list(map(self.token, pieces))
         capacity = self.config.decoder_config.max_position_embeddings - len(prompt)
-        return Window(audio, inputs, prompt, starts[starts < len(audio)], capacity)
+        return Window(audio, inputs, prompt, starts, capacity)
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network = self.network(options)

@@ -34,6 +34,10 @@ class Phi4(SpeechLlm):
     translation = "Translate the audio to {target}."
     samples_per_token = 1280
 
+    def published(self, options: Options) -> dict[str, Any]:
+        translates = options.source_lang != options.target_lang
+        return self.task_defaults(options) | ({"prompt": "Translate the audio to {target}:"} if translates else {})
+
     def check_task(self, source: str | None, target: str | None) -> None:
         self.require_language(source, _SPEECH, "understand spoken")
         self.require_language(target, _SPEECH, "translate speech into")

@@ -34,6 +34,7 @@ class Seamless(Checkpoint):
     defaults: ClassVar[dict[str, Any]] = {
         "text_history": "words",
         "layers": "3",
+        "heads": "all",
         "z_score": True,
         "cutoff_frames": 4,
         "beams": 5,
@@ -41,6 +42,9 @@ class Seamless(Checkpoint):
         "max_new_tokens": 128,
         "max_audio_ms": 90_000,
     }
+
+    def published(self, options: Options) -> dict[str, Any]:
+        return self.defaults | {"chunk_ms": 500}
 
     def read_tokenizer(self) -> Any:
         tokenizer = super().read_tokenizer()

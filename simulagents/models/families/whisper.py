@@ -33,6 +33,8 @@ from simulagents.text.languages import language_code, language_name
 logger = logging.getLogger(__name__)
 
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 900, "sentence_wait_ms": 1200}
+# StreamAtt's authors have no settings for Whisper. These are the ones that they use for Seamless and Canary alike.
+_PUBLISHED = {"text_history": "words", "z_score": True, "cutoff_ms": 640}
 _TINY_WIDTH = 384
 _TINY_DEFAULTS = {"padding_stride": 5, "cutoff_ms": 400}  # it suffers most from thinning, and its peaks come later
 _ENGLISH_ONLY_VOCABULARY = 51864
@@ -47,8 +49,6 @@ class Whisper(Checkpoint):
         "terms_tokens": 64,
         "padding_stride": 16,
         "freeze_ms": 1500,
-        "layers": None,  # the checkpoint's alignment heads
-        "heads": None,
     }
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
     precisions: ClassVar[dict[str, str]] = {"cuda": "fp16", "cpu": "bf16"}
@@ -99,8 +99,11 @@ class Whisper(Checkpoint):
             defaults["history_slack_ms"] = 14_000
         return defaults
 
+    def published(self, options: Options) -> dict[str, Any]:
+        return self.defaults | _PUBLISHED | {"max_audio_ms": self._window_ms}
+
     def resolve(self, options: Options) -> Options:
-        options = super().resolve(options.with_defaults(source_lang=None if self._multilingual else "en"))
+        options = super().resolve(options.filled("model", {} if self._multilingual else {"source_lang": "en"}))
         if (options.max_audio_ms or 0) > self._window_ms:
             raise InputError(f"max_audio_ms can't exceed Whisper's window of {self._window_ms}")
         half = self.config.max_target_positions // 2 - 1

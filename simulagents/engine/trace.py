@@ -1,0 +1,26 @@
+"""What a step saw and did, as a line of JSON."""
+
+from typing import Any
+
+from simulagents.audio import SAMPLES_PER_MS
+from simulagents.engine.decision import Decision
+
+
+def traced(step: Decision) -> dict[str, Any]:
+    """Before the decision is carried out. Times are in ms since the start of the recording."""
+    history, text = step.history, step.vocabulary.text
+    return {
+        "window_ms": [history.start / SAMPLES_PER_MS, history.end / SAMPLES_PER_MS],
+        "prefix": text(history.tokens),
+        "proposed": [
+            {"id": token, "text": text([token]), "peak_ms": peak / SAMPLES_PER_MS, "due_ms": due / SAMPLES_PER_MS}
+            for (token, peak), due in zip(step.proposed, step.due, strict=True)
+        ],
+        "cutoff_ms": step.horizon / SAMPLES_PER_MS,
+        "allowed": step.count,
+        "final": step.flush,
+        "written": text(step.tokens[step.known : step.written]),
+        "withheld": text(step.tokens[step.written :]),
+        "kept_from_ms": step.until / SAMPLES_PER_MS,
+        "rules": list(step.fired),
+    }
