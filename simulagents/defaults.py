@@ -1,10 +1,9 @@
-"""The one merge of defaults. What the user gives wins, then the preset, the policy, the model, and the built-ins."""
+"""The one merge of defaults: the user's values, then the policy's, the preset's or the model's, then built-ins."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from simulagents.errors import InputError
-from simulagents.options import EXACT, Options
+from simulagents.options import Options
 from simulagents.policies.loading import load_policy
 
 _BUILT_IN = {
@@ -22,6 +21,7 @@ _BUILT_IN = {
     "terms_tokens": 256,
     "skip_silence": True,
 }
+_RULE_OF = {"sentence_wait_ms": "sentence-wait", "history_slack_ms": "slack", "language_contrast": "contrast"}
 # The EM-tok paper's settings, and ours for adapting as the recording goes on.
 _EPISODIC = {"tta_candidates": 16, "tta_steps": 10, "tta_lr": 1e-3, "tta_parameters": "norms", "tta_stop_entropy": 0.0}
 _CONTINUAL = {
@@ -37,32 +37,32 @@ _CONTINUAL = {
 def with_all_defaults(options: Options, add_the_models: Callable[[Options], Options]) -> Options:
     """Each layer fills only what those before it have left open. Merging twice changes nothing."""
     if options.preset == "paper":
-        options = fill(options, "preset paper", {"rules": "none", "policy": "offline" if options.tta else None})
-        if options.tta and options.policy != "offline":
+        options = options.filled("preset paper", {"rules": "none", "policy": "offline" if options.is_offline else None})
+        if options.tta and not options.is_offline:
             raise InputError("the EM-tok paper adapts to whole utterances, so its preset takes the offline policy")
     options = _with_those_of_adaptation(_with_the_policys(options))
-    options = fill(add_the_models(options), "built-in", _BUILT_IN)
-    return _with_the_policys(options)  # the model may have chosen the policy
+    options = add_the_models(options).filled("built-in", _BUILT_IN)
+    return _without_idle_options(_with_the_policys(options))  # the model may have chosen the policy
 
 
-def fill(options: Options, source: str, defaults: Mapping[str, Any]) -> Options:
-    """With `exact` or the preset paper, a default that approximates gives way to the value that does not."""
-    if reason := "exact" if options.exact else "preset paper" if options.preset == "paper" else None:
-        options = options.filled(reason, {name: value for name, value in EXACT.items() if name in defaults})
-    return options.filled(source, defaults)
+def _without_idle_options(options: Options) -> Options:
+    idle = [name for name, rule in _RULE_OF.items() if getattr(options, name) and rule not in options.active_rules]
+    if asked := [name for name in idle if name in options.chosen]:
+        raise InputError(f"{asked[0]} has no effect while its rule is off; add {_RULE_OF[asked[0]]} to rules")
+    return options.changed("its rule is off", dict.fromkeys(idle, 0))
 
 
 def _with_the_policys(options: Options) -> Options:
     if options.policy is None:
         return options
-    return fill(options, "policy", load_policy(options.policy).defaults_for(options))
+    return options.filled("policy", load_policy(options.policy).defaults_for(options))
 
 
 def _with_those_of_adaptation(options: Options) -> Options:
     if not options.tta:
         return options
-    options = fill(options, "adaptation", {"tta_mode": "episodic" if options.policy == "offline" else "continual"})
-    return fill(options, "adaptation", _EPISODIC if options.tta_mode == "episodic" else _CONTINUAL)
+    options = options.filled("adaptation", {"tta_mode": "episodic" if options.policy == "offline" else "continual"})
+    return options.filled("adaptation", _EPISODIC if options.tta_mode == "episodic" else _CONTINUAL)
 
 
 def described(options: Options) -> str:

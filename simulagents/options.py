@@ -17,10 +17,11 @@ RULE_NAMES = (
     "early-stop", "loop", "stall", "last-word", "early-word", "number", "sentence-cut", "clause-cut", "slack",
     "gap-cut", "quiet-cut", "opener", "pause",
 )  # fmt: skip
-# What `exact` makes of the options that approximate. A precision or an order of the prompt is the user's to name.
+# The values at which these options approximate nothing. `exact` insists on them, and the preset paper starts from them.
 EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}
 # The policies whose options are all fields of `Options`. Any other may declare more.
-_PLAIN_BUILT_IN = (None, "doa", "streamatt", "alignatt", "local-agreement", "wait-k", "offline")
+PLAIN_POLICIES = (None, "doa", "streamatt", "alignatt", "local-agreement", "wait-k", "offline")
+_CHOOSERS = {"given", "flag", "config file", "agent", "policy"}
 _CUTOFFS = {"cutoff_ms", "cutoff_frames"}
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
 
@@ -103,7 +104,7 @@ class Options(Section, frozen=True, extra="allow"):
 
     def __init__(self, /, **values: Any) -> None:
         for name, value in values.items():
-            if name not in OPTION_NAMES and values.get("policy") in _PLAIN_BUILT_IN:
+            if name not in OPTION_NAMES and values.get("policy") in PLAIN_POLICIES:
                 raise unknown_name("option", name, OPTION_NAMES)
             if not isinstance(value, str | int | float | None):
                 raise InputError(f"{name} must be one value, not {shown(value)}")
@@ -143,25 +144,42 @@ class Options(Section, frozen=True, extra="allow"):
 
     @property
     def given(self) -> dict[str, Any]:
-        """What it takes to make these options again. A preset may replace a field's default, so there that counts."""
-        defaults = _FIELD_DEFAULTS if self.preset == "default" else {}
-        return {name: value for name, value in self if name in self._sources and value != defaults.get(name)}
+        """What it takes to make these options again."""
+        return {name: value for name, value in self if name in self._sources}
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The values that the user or a policy asked for, as opposed to defaults."""
+        return {name: value for name, value in self.given.items() if self._sources[name] in _CHOOSERS}
+
+    @property
+    def is_offline(self) -> bool:
+        """Also before defaults are filled: the EM-tok paper adapts to whole utterances."""
+        return self.policy == "offline" or (self.policy is None and self.preset == "paper" and bool(self.tta))
 
     def replace(self, **changes: Any) -> Self:
-        return self._changed(changes, "given")
+        return self.changed("given", changes)
+
+    __replace__ = replace
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return self.replace(**update or {})  # pydantic's own would neither check the values nor note their source
 
     def filled(self, source: str, defaults: Mapping[str, Any]) -> Self:
         """With `defaults` for what has no value yet. A cutoff in one unit also stands for the other."""
         taken = self._sources.keys() | (_CUTOFFS if _CUTOFFS & self._sources.keys() else set())
-        return self._changed({name: value for name, value in defaults.items() if name not in taken}, source)
+        new = {name: value for name, value in defaults.items() if name not in taken}
+        reason = "exact" if self.exact else "preset paper" if self.preset == "paper" else ""
+        exact = {name: EXACT[name] for name in new if reason and name in EXACT}
+        return self.changed(source, new | exact).changed(reason, exact)
 
     def with_defaults(self, **defaults: Any) -> Self:
         return self.filled("default", defaults)
 
-    def _changed(self, changes: Mapping[str, Any], source: str) -> Self:
+    def changed(self, source: str, changes: Mapping[str, Any]) -> Self:
         if not changes:
             return self
-        changed = type(self)(**{name: value for name, value in self if name in self._sources} | dict(changes))
+        changed = type(self)(**self.given | dict(changes))
         changed._sources.update({name: source if name in changes else self._sources[name] for name in changed._sources})
         return changed
 
@@ -186,8 +204,7 @@ class Options(Section, frozen=True, extra="allow"):
         return [name for name in on if self.tta or not name.startswith("tta_")]
 
 
-_FIELD_DEFAULTS = {name: field.default for name, field in Options.model_fields.items()}
-OPTION_NAMES = list(_FIELD_DEFAULTS)
+OPTION_NAMES = list(Options.model_fields)
 
 
 def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

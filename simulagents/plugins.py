@@ -9,6 +9,7 @@ import site
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,8 +45,11 @@ def load(address: str) -> Any:
     place, name = split(address)
     root, file = locate(address)
     digest(address)  # now, since the file may be edited while it runs
+    if str(root) not in sys.path:
+        sys.path.append(str(root))  # last, so that it hides no installed package
+    _check_that_its_imports_are_its_own(address)
     with running(address):
-        module = _import_file(root, file) if is_file(address) else importlib.import_module(place)
+        module = _import_file(file) if is_file(address) else importlib.import_module(place)
     if not hasattr(module, name):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
         raise unknown_name(f"name in {place}:", name, own) if own else InputError(f"{place} defines no {name}")
@@ -53,9 +57,8 @@ def load(address: str) -> Any:
 
 
 @functools.cache
-def _import_file(root: Path, file: Path) -> ModuleType:
+def _import_file(file: Path) -> ModuleType:
     """Under a name of its own, since two folders may each have a policy.py."""
-    _allow_imports_from(root)
     name = f"{file.stem}_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
     sys.modules[name] = module = ModuleType(name)
     module.__file__ = str(file)
@@ -64,9 +67,15 @@ def _import_file(root: Path, file: Path) -> ModuleType:
     return module
 
 
-def _allow_imports_from(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))  # last, so that it hides no installed package
+def _check_that_its_imports_are_its_own(address: str) -> None:
+    """Python has one module for each name, so another plug-in's helper.py would silently stand in for this one's."""
+    root, _ = locate(address)
+    for file in source_files(address)[1:]:
+        top = file.relative_to(root).parts[0]
+        spec = importlib.util.find_spec(name := top.removesuffix(".py"))
+        places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+        if root / top not in map(Path, places):
+            raise InputError(f"{address} imports {root / top}, but another module is called {name}; rename it")
 
 
 def locate(address: str) -> tuple[Path, Path]:
@@ -78,8 +87,8 @@ def locate(address: str) -> tuple[Path, Path]:
         return file.parent, file
     if not all(map(str.isidentifier, parts := place.split("."))):
         raise InputError(f"{address} is neither FILE.py:NAME nor MODULE:NAME")
-    _allow_imports_from(Path.cwd())
-    spec = importlib.util.find_spec(parts[0])  # for a dotted name, it would import the packages on the way
+    # For a dotted name, `find_spec` would import the packages on the way.
+    spec = importlib.util.find_spec(parts[0]) or PathFinder.find_spec(parts[0], [str(Path.cwd())])
     for found in (spec.submodule_search_locations or [str(spec.origin)]) if spec else []:
         root = Path(found).parent
         if files := _candidates(root.joinpath(*parts)):

@@ -20,7 +20,7 @@ Span = tuple[float, float]  # start and end, in ms
 
 def for_segments(options: Options) -> Options:
     """A reference segment holds speech, whatever the voice detector makes of it."""
-    return options.with_defaults(skip_silence=False) if options.policy == "offline" else options
+    return options.with_defaults(skip_silence=False) if options.is_offline else options
 
 
 class SegmentedStream(Stream):
@@ -36,7 +36,9 @@ class SegmentedStream(Stream):
 
     @property
     def settings(self) -> dict[str, Any]:
-        return super().settings | {"segments_digest": self._digest}
+        settings = super().settings
+        signature = settings["signature"].replace("|rules:", "|segments:reference|rules:")
+        return settings | {"signature": signature, "segments_digest": self._digest}
 
     def _write(self, chunk: Samples, last: bool) -> Timed:
         held, text = self._held, []

@@ -5,9 +5,14 @@ from typing import Any
 
 import simulagents
 from simulagents import plugins
-from simulagents.options import RULE_NAMES, Options
+from simulagents.options import EXACT, RULE_NAMES, Options
 from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
+
+_NO_DEPARTURE = {
+    "model", "source_lang", "target_lang", "device", "cuda_graphs", "policy", "preset", "rules", "without", "tta",
+    "tta_mode", "precision", "exact", *EXACT,
+}  # fmt: skip
 
 
 def code_identity(policy: str | None, model: object) -> dict[str, Any]:
@@ -28,6 +33,12 @@ def settings_of(options: Options, model_revision: str | None, code: dict[str, An
     }
 
 
+def _departures(options: Options) -> list[str]:
+    """The options that were set beside the preset, other than those of the task and those shown elsewhere."""
+    own = {name: value for name, value in options.chosen.items() if name not in _NO_DEPARTURE}
+    return [name if name in ("prompt", "terms") else f"{name}={value}" for name, value in own.items()]
+
+
 def _signature(options: Options, code: dict[str, Any]) -> str:
     policy = re.split(r"[/\\]", str(options.policy))[-1]  # without the user's folders
     on, digests = options.active_rules, code["plugins"]
@@ -36,7 +47,7 @@ def _signature(options: Options, code: dict[str, Any]) -> str:
         "policy": f"{policy}@{digests['policy']}" if "policy" in digests else policy,
         "family": digests.get("family"),
         "tta": options.tta and f"{options.tta},{options.tta_mode}",
-        "preset": options.preset,
+        "preset": "+".join([options.preset, *(_departures(options) if options.preset == "paper" else [])]),
         "rules": ",".join(["all", *off] if len(off) < len(on) else on) or "none",
         "approx": ",".join(str(options.precision) if name == "precision" else name for name in options.approximations)
         or "none",

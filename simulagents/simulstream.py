@@ -13,7 +13,7 @@ from simulstream.server.speech_processors.incremental_output import IncrementalO
 
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
-from simulagents.experiments.processor_config import processor_options
+from simulagents.experiments.processor_config import chunk_seconds, processor_options
 from simulagents.models import chunk_ms_of, read_model
 from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
@@ -50,7 +50,7 @@ class Processor(SpeechProcessor):
         super().__init__(config)
         self.load_model(config)
         self._configured = processor_options(vars(config))
-        self._chunk_ms, self._by_character = chunk_ms_of(self._configured), False
+        self._chunk_seconds, self._by_character = chunk_seconds(chunk_ms_of(self._configured)), False
         self.clear()
 
     def clear(self) -> None:
@@ -60,7 +60,7 @@ class Processor(SpeechProcessor):
 
     @property
     def speech_chunk_size(self) -> float:
-        return self._chunk_ms / 1000
+        return self._chunk_seconds
 
     def set_source_language(self, language: str) -> None:
         self._change(source_lang=language)

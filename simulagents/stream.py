@@ -144,7 +144,8 @@ class Stream:
 
     def _adapted_to_the_window(self) -> AbstractContextManager[None]:
         """Under the offline policy, the window is the utterance."""
-        if not (self.adapter and self._listener.policy.idles and self.history.voiced.any()):
+        has_speech = self.history.voiced.any() or "pause" not in self.options.active_rules
+        if not (self.adapter and self._listener.policy.idles and has_speech):
             return nullcontext()
         self._listener.searcher.forget()
         return self.adapter.adapted_to(self.history.audio, self.options)

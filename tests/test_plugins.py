@@ -185,7 +185,7 @@ def test_its_source_is_part_of_a_runs_identity_and_reports_never_run_it(talks, t
     new_process()
     main(command)
     assert len(logs(tmp_path)) == 2
-    with pytest.raises(SystemExit, match=r"other code|has changed"):
+    with pytest.raises(SystemExit, match="before its code was changed"):
         main([*alone, "--resume"])
 
 
@@ -249,3 +249,48 @@ def test_the_policies_in_the_docs_run_against_an_installed_wheel(wheel, talks, t
     rows = results(tmp_path)
     assert [row["setting"] for row in rows] == ["", "least_probability=0.5", "least_probability=0.9", ""]
     assert all(float(row["chrf"]) > 80 for row in rows)
+
+
+FAST = HOLD_TWO + "hold_two.defaults = {'chunk_ms': 500}\n"
+
+
+def test_a_policys_own_chunk_size_holds_in_every_front_end(front_ends, tmp_path):  # noqa: F811
+    write(tmp_path / "mine.py", FAST)
+    processor = front_ends(ScriptedModel(SCRIPT), 3.3, {"policy": "mine.py:hold_two"})
+    own, stock = (read_log(tmp_path / log)[0].delays for log in ("run", "simuleval"))
+    assert own == stock and 1500 in own and processor.speech_chunk_size == 0.5
+
+
+def test_rows_of_a_sweep_never_share_a_folder_with_another_policy_or_value(talks, tmp_path, new_process):
+    write(tmp_path / "one" / "mine.py", FAST)
+    write(tmp_path / "two" / "mine.py", HOLD_TWO)
+    main(write_config(tmp_path, talks, {"Mine": {"policy": "one/mine.py:hold_two"}}))
+    main(write_config(tmp_path, talks, {"Mine": {"policy": "one/mine.py:hold_two", "chunk_ms": 1000}}))
+    assert sorted(read_log(log)[0].settings["options"]["chunk_ms"] for log in logs(tmp_path)) == [500, 1000]
+
+    write(tmp_path / "one" / "mine.py", FAST.replace("- 2", "- 3"))
+    new_process()
+    both = {"Mine": {"policy": ["one/mine.py:hold_two", "two/mine.py:hold_two"]}}
+    main([*write_config(tmp_path, talks, both), "--report-only"])
+    (row,) = results(tmp_path)
+    assert "one/mine.py" in row["setting"] and "before its plug-in was changed" in row["flags"]
+
+
+def test_a_second_plug_in_is_refused_rather_than_given_the_first_ones_helper(tmp_path):
+    for folder in ("one", "two"):
+        write(tmp_path / folder / "mine.py", "from lab_helper import hold_two\n")
+        write(tmp_path / folder / "lab_helper.py", HOLD_TWO)
+    assert delays(policy="one/mine.py:hold_two") == HELD_TWO
+    with pytest.raises(InputError, match="another module is called lab_helper"):
+        delays(policy="two/mine.py:hold_two")
+
+
+def test_taking_a_digest_makes_nothing_importable(tmp_path):
+    write(tmp_path / "lab_mine.py", HOLD_TWO)
+    before = list(sys.path)
+    assert plugins.digest("lab_mine:hold_two") == plugins.digest("lab_mine.py:hold_two") and sys.path == before
+
+
+def test_a_default_that_no_flag_could_give_is_left_to_the_policy(tmp_path):
+    write(tmp_path / "mine.py", "def f(proposal, band=(1, 2)):\n    return len(proposal.tokens) - band[1]\n")
+    assert delays(policy="mine.py:f") == HELD_TWO

@@ -3,9 +3,11 @@
 Expectations are literal: the real ids where the real tokenizer can be had, and otherwise the tokens in order.
 """
 
+import ast
 import shutil
 from functools import cache
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,6 +83,18 @@ def test_qwen3_omni(model_of, audio, source, target, instruction):
     model = model_of("qwen3_omni")
     expected = [START, "user\n", *QWEN3_AUDIO, instruction, END, NEWLINE, START, "assistant\n"]
     assert spelled(model, window_of(model, audio, source, target).prompt) == expected
+
+
+def test_qwen3_omni_as_in_the_doa_paper(model_of, audio):
+    from simulstream.server.speech_processors import base_doa
+
+    code = ast.parse(Path(base_doa.__file__).with_name("qwenomni_doa.py").read_bytes())  # its imports are not installed
+    assignments = (node for node in ast.walk(code) if isinstance(node, ast.Assign))
+    (system,) = (node.value.value for node in assignments if ast.unparse(node.targets) == "SYSTEM_PROMPT")
+    model = model_of("qwen3_omni")
+    prompt = spelled(model, window_of(model, audio, "en", "de", preset="paper").prompt)
+    assert prompt[:6] == [START, f"system\n{system}", END, NEWLINE, START, "user\n"]
+    assert prompt[-5].endswith("English speech into German:")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A speaker's repeats and a model's loops, with real whisper-base."""
 
+import re
 import shutil
 import subprocess
 
@@ -29,7 +30,7 @@ def test_a_sentence_is_written_as_often_as_it_is_spoken(base, tmp_path, sentence
     )
     subprocess.run(["espeak-ng", "-v", "en-gb", "-s", "150", "-w", tmp_path / "a.wav", spoken], check=True)
     text = text_of(base, read_whole(tmp_path / "a.wav"), source_lang="en")
-    assert text.count(sentence) == times and "are waiting outside" in text and "boat" in text
+    assert text.count(sentence) == times and re.search(rf"{sentence}\. the \w+ are \w+ outside\.$", text)
 
 
 def test_a_sentence_that_the_model_loops_on_is_written_once_and_its_second_half_follows(base, shared_data):

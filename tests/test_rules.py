@@ -1,11 +1,14 @@
 """Our rules by name, the preset paper, and what a run says about them."""
 
+import copy
 import json
 import os
 import pty
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,6 +24,7 @@ from simulagents.agents import StreamingAgent
 from simulagents.cli import main
 from simulagents.engine.rules import RULES
 from simulagents.evaluation.logs import read_log
+from simulagents.experiments.runner import known_spans
 from simulagents.options import RULE_NAMES
 from simulagents.policies.loading import BUILT_IN
 
@@ -51,6 +55,7 @@ def test_a_rule_is_counted_when_it_fires_and_can_be_turned_off():
         ({}, "policy:streamatt|preset:default|rules:all|approx:skip_silence|"),
         ({"preset": "paper"}, "policy:streamatt|preset:paper|rules:none|approx:none|"),
         ({"preset": "paper", "rules": "stall,loop"}, "|preset:paper|rules:loop,stall|"),
+        ({"preset": "paper", "beams": 2, "rules": "loop"}, "|preset:paper+beams=2|rules:loop|"),
         ({"without": "stall", "policy": "wait-k"}, "policy:wait-k|preset:default|rules:all,no-stall|"),
     ],
 )
@@ -154,3 +159,30 @@ def test_an_always_on_stream_keeps_the_times_of_its_latest_chunks_and_a_log_all(
     assert [end for end, _ in stream.chunk_times] == [6000, 7000, 8000]
     front_ends(ScriptedModel(script), 8.5, {})
     assert [len(talk.chunk_times) for log in ("run", "simuleval") for talk in read_log(tmp_path / log)] == [9] * 4
+
+
+def test_the_trace_holds_every_word_even_if_the_audio_ends_with_a_chunk():
+    steps = []
+    with mock.patch("simulagents.stream.VoiceDetector", lambda: model.voiced):
+        stream = Stream(model := ScriptedModel(spoken(numbered_words(12))), Options(preset="paper"), steps.append)
+    assert stream.push(clock(5)) + stream.finish() == "".join(step["written"] for step in steps).split()
+    assert steps[-1]["final"] and steps[-1].keys() == steps[0].keys() and len(model.windows) == 5
+
+
+def test_an_option_whose_rule_is_off_is_refused_if_given_and_else_zero(tiny):
+    with pytest.raises(InputError, match="add sentence-wait to rules"):
+        tiny.resolve(Options(preset="paper", source_lang="es", sentence_wait_ms=2000))
+    options = tiny.resolve(Options(source_lang="es", without="slack"))
+    assert options.history_slack_ms == 0 and tiny.resolve(Options(**options.given)).values == options.values
+
+
+def test_the_papers_adaptation_takes_the_reference_segments():
+    recording = SimpleNamespace(spans=[(0, 900)])
+    assert known_spans(Options(preset="paper", tta="em-tok"), recording) == ((0, 900),)
+    assert known_spans(Options(tta="em-tok"), recording) is None
+
+
+def test_copies_with_changes_keep_them_and_defaults_yield_to_exact():
+    for options in (copy.replace(Options(), chunk_ms=200), Options().model_copy(update={"chunk_ms": 200})):
+        assert Stream(ScriptedModel([]), options).options.chunk_ms == 200
+    assert Options(exact=True).with_defaults(freeze_ms=100).freeze_ms == 0

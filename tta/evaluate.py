@@ -37,11 +37,8 @@ UNADAPTED = "none"
 def transcribe(model: SpeechModel, audio: Samples, options: Options, method: str) -> dict[str, Any]:
     """The text and the seconds that it took, with either search. One adaptation serves both."""
     started = time.perf_counter()
-    adapter = (
-        None
-        if method == UNADAPTED or not VoiceDetector()(audio).any()
-        else Adapter(model, options := options.replace(tta=method))
-    )
+    is_silent = "pause" in options.active_rules and not VoiceDetector()(audio).any()
+    adapter = None if method == UNADAPTED or is_silent else Adapter(model, options := options.replace(tta=method))
     with adapter.episode(audio, options) if adapter else nullcontext():
         adapting, result = time.perf_counter() - started, {}
         for search, beams in [("greedy", 1), ("beam", options.tta_candidates)]:

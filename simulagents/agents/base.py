@@ -44,8 +44,9 @@ class StreamingAgent(SpeechToTextAgent):
             self.options = self._options_from(args)
             if getattr(args, "show_options", False):
                 from simulagents.models import shown_options  # it imports torch
+                from simulagents.segmented import for_segments
 
-                print(shown_options(self.options))
+                print(shown_options(for_segments(self.options) if args.segments else self.options))
                 raise SystemExit
             if hasattr(args, "set_defaults"):
                 self._set_evaluator_defaults(args)
@@ -97,7 +98,7 @@ class StreamingAgent(SpeechToTextAgent):
 
     @functools.cached_property
     def _recordings(self) -> list[Recording]:
-        return loader.read_test_set(self.args, self.options.policy == "offline")
+        return loader.read_test_set(self.args, self.options.is_offline)
 
     @functools.cached_property
     def model(self) -> SpeechModel:

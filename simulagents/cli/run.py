@@ -80,10 +80,11 @@ def execute(args: Namespace) -> None:
     options, contexts = _options_and_contexts(args)
     if args.show_options:
         from simulagents.models import shown_options
+        from simulagents.segmented import for_segments
 
-        print(shown_options(options))
+        print(shown_options(for_segments(options) if args.segments else options))
         return
-    segmentation = read_segmentation(args.segments, args.references, offline=options.policy == "offline")
+    segmentation = read_segmentation(args.segments, args.references, offline=options.is_offline)
     recordings = with_terms(_recordings(args, segmentation), args.context, contexts)
     log = args.output / "instances.log" if args.output else None
     with sole_writer(log) if log else nullcontext():

@@ -47,12 +47,12 @@ class Decision:
     word_ends: Sequence[int] = ()  # the counts of new tokens at which the words to write end
 
     # What is dropped.
-    afresh: bool = False  # all text
+    afresh: bool = False  # all text goes, whatever the text history says
     words: Sequence[str] = ()  # the prefix and what is written
     dropped_words: int = 0
     dropped_tokens: int = 0
     gap: tuple[int, int] = (0, 0)  # where the audio may be cut
-    until: int = 0  # where it is
+    until: int = 0  # the audio before this goes
     forgets: bool = False  # the draft and the context go too
     opener: int | None = None  # takes the place of the first kept token
 

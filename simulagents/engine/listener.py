@@ -14,7 +14,7 @@ from simulagents.engine.rules import Rules
 from simulagents.engine.rules.endings import LAST_WORD, PAUSE
 from simulagents.engine.searcher import Searcher
 from simulagents.engine.step import Step
-from simulagents.engine.trace import traced
+from simulagents.engine.trace import traced, traced_release
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
 from simulagents.policies.loading import load_policy
@@ -24,8 +24,8 @@ from simulagents.text.words import Timed
 # Under the offline policy a long utterance ends at a shorter pause, before the window is full.
 _LONG_UTTERANCE, _SHORT_PAUSE = 20 * SAMPLE_RATE, SAMPLE_RATE // 4
 _LEAD_IN = SAMPLE_RATE  # kept of a silence, in case a word is just starting
-_MOST_STEPS = 8  # for one chunk, not counting those that get this much further through the window:
-_PROGRESS = SAMPLE_RATE
+_MOST_STEPS = 8  # for one chunk, not counting those that make progress
+_PROGRESS = SAMPLE_RATE  # how far a step must move the window's start for that
 
 
 class Listener:
@@ -68,7 +68,10 @@ class Listener:
 
     def write(self, last: bool, paused: bool) -> Timed:
         rules = self._step.rules
-        if last and self._tail is not None and not rules:  # no rule would look at the window again
+        # As in the authors' code, the end of the stream only releases what the last step withheld.
+        if last and self._tail is not None and not rules:
+            if self.trace:
+                self.trace(traced_release(self.history, self.searcher.model.vocabulary))
             self.history.draft = []
             return self._tail
         # Without the rule `crowded`, nothing else would make the offline policy write a full window.
@@ -82,7 +85,7 @@ class Listener:
             crept, pieces = self.history.start - start < _PROGRESS, [piece for piece, _ in written]
             # A noise can give the same text for nearly the same audio, again and again.
             steps_left = 0 if crept and pieces == before else steps_left - crept
-            if not (again and steps_left and self.history.voiced.any()):
+            if not (again and steps_left and (self.history.voiced.any() or not rules)):
                 self._all_written = self._all_written or paused
                 return text
             before = pieces

@@ -75,7 +75,7 @@ def words_before_rereading(words: Sequence[str], peaks: Sequence[int], written: 
 
 
 def _end_of_run(words: Sequence[str], start: int) -> int | None:
-    """Of the shortest run from there that is long enough to judge. Half is enough if it ends a sentence."""
+    """Where the words from `start` reach `_WORDS` and `_BYTES`, or half of both at the end of a sentence."""
     size = 0
     for end in range(start + 1, len(words) + 1):
         size += len(words[end - 1].encode())

@@ -80,7 +80,7 @@ class Search:
         return replace(longer, ending="budget") if len(longer.tokens) >= self.budget else longer
 
     def merit(self, hypothesis: Hypothesis, log_prob: float, length: int) -> float:
-        """The mean log-probability. A loop has the best of all, so with a guard its repetitions earn no length."""
+        """The mean log-probability. Repetitions are nearly certain and would raise it, so a guard leaves them out."""
         if self.loops:
             length = len(hypothesis.tokens) if hypothesis.ending == "loop" else length
             length -= self.loops.idle_tokens(hypothesis)

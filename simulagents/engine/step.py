@@ -17,7 +17,7 @@ from simulagents.engine.searcher import Searcher
 from simulagents.policies import Proposal
 from simulagents.policies.loading import Policy
 
-_WORD = SAMPLE_RATE // 2
+_WORD = SAMPLE_RATE // 2  # if no text is kept, the audio is cut this long after the last peak
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from typing import Any
 
 from simulagents.audio import SAMPLES_PER_MS
 from simulagents.engine.decision import Decision
+from simulagents.engine.history import History
+from simulagents.text import Vocabulary
 
 
 def traced(step: Decision) -> dict[str, Any]:
@@ -23,4 +25,21 @@ def traced(step: Decision) -> dict[str, Any]:
         "withheld": text(step.tokens[step.written :]),
         "kept_from_ms": step.until / SAMPLES_PER_MS,
         "rules": list(step.fired),
+    }
+
+
+def traced_release(history: History, vocabulary: Vocabulary) -> dict[str, Any]:
+    """The same fields for the end of a stream at which the withheld text is written without another step."""
+    start, end = history.start / SAMPLES_PER_MS, history.end / SAMPLES_PER_MS
+    return {
+        "window_ms": [start, end],
+        "prefix": vocabulary.text(history.tokens),
+        "proposed": [],
+        "cutoff_ms": end,
+        "allowed": 0,
+        "final": True,
+        "written": vocabulary.text(history.draft),
+        "withheld": "",
+        "kept_from_ms": start,
+        "rules": [],
     }

@@ -53,6 +53,7 @@ class Row:
 class Run(Row):
     options: Options
     latency_target_ms: int | None = None  # if set, this stands for the several runs that search the cutoff
+    written_policy: str | None = None  # as the config has it, which stays the same when the folder is moved
 
 
 @dataclass(frozen=True)
@@ -242,4 +243,4 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
         shown = chosen | {key: short[chosen[key]] for key in ("model", "policy") if chosen.get(key) in short}
         label = ", ".join(f"{key}={value}" for key, value in shown.items() if len(grid[key]) > 1)
-        yield Run(name, system, label, options, latency_target_ms=target)
+        yield Run(name, system, label, options, latency_target_ms=target, written_policy=given.get("policy"))

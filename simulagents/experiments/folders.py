@@ -10,11 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from simulagents import plugins
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
 from simulagents.experiments.config import Run
 from simulagents.files import read_text, unused_name, write_atomically
+from simulagents.options import PLAIN_POLICIES, Options
 
 RUN_FORMAT = 1
 _REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json")
@@ -54,6 +54,15 @@ def slugs(names: Iterable[str]) -> dict[str, str]:
     return found
 
 
+def _identifying_options(run: Run) -> dict[str, Any]:
+    """Only those that were given, so that a release with new options finds old folders."""
+    given = run.options.replace(model=None, policy=run.written_policy).given
+    if run.options.preset != "default" or run.options.policy not in PLAIN_POLICIES:
+        return given
+    # Here nothing replaces a field's default, so naming it makes no other run.
+    return {name: value for name, value in given.items() if value != Options.model_fields[name].default}
+
+
 @dataclass(frozen=True)
 class RunFolder:
     run: Run
@@ -65,11 +74,8 @@ class RunFolder:
         cls, run: Run, code: dict[str, Any] | None, runs: Path, test_set: TestSet, model_identity: str
     ) -> list[RunFolder]:
         """The run's folders under `runs`. The last is the current one; other code made the others."""
-        # The digest has only the options that were given, so that a release with new options finds old folders.
-        given = run.options.replace(model=None).given
-        if plugins.is_file(policy := given.get("policy", "")):  # its folder may move; `code` tells two files apart
-            given["policy"] = Path(policy).name
-        spans = run.options.policy == "offline"
+        given = _identifying_options(run)
+        spans = run.options.is_offline
         audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system, folders = runs / slug(run.system), list[RunFolder]()
         while not folders or folders[-1]._is_outdated(code):

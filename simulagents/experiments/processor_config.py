@@ -24,6 +24,13 @@ class _Processor(Section, extra="allow", frozen=True):
     contexts: str | None = None
 
 
+def chunk_seconds(chunk_ms: int) -> float:
+    # simulstream rounds a chunk down to whole samples, finds it too short, and waits for a second one.
+    if int(SAMPLE_RATE * (seconds := chunk_ms / 1000)) / SAMPLE_RATE < seconds:
+        raise InputError(f"simulstream would double chunks of {seconds} s; take {round(seconds + 0.01, 3)}")
+    return seconds
+
+
 def processor_options(config: Any) -> Options:
     if config is None:
         raise InputError("the processor's config is empty")
@@ -39,9 +46,7 @@ def processor_options(config: Any) -> Options:
         elif key == "tta_lr" and isinstance(value, str) and re.fullmatch(r"\d+e-\d+", value):
             values[key] = float(value)
     options = Options(**values)
-    # simulstream rounds a chunk down to whole samples, finds it too short, and waits for a second one.
-    if int(SAMPLE_RATE * (seconds := options.chunk_ms / 1000)) / SAMPLE_RATE < seconds:
-        raise InputError(f"simulstream would double chunks of {seconds} s; take {round(seconds + 0.01, 3)}")
+    chunk_seconds(options.chunk_ms)
     if processor.context:
         return options.replace(terms=join_terms(options.terms, read_terms(processor.context)))
     return options

@@ -39,7 +39,7 @@ class Result:
 
     @property
     def offline(self) -> bool:
-        return self.options is not None and self.options.policy == "offline"
+        return self.options is not None and self.options.is_offline
 
     @property
     def latency(self) -> float:
@@ -118,6 +118,9 @@ def collect(sweep: Sweep, runs_comet: bool = True) -> tuple[list[Result], list[t
         if result.folder:
             if (made := result.scores.talks[0].settings or {}).get("code") != code_digest():
                 result.flags.append(f"made by other code than this, of version {made.get('version')}")
+            code = sweep.code(result.run) if isinstance(result.run, Run) else None
+            if code and made.get("plugins", {}) != code["plugins"]:
+                result.flags.append("made before its plug-in was changed")
             _write_references(result.scores, result.folder)
             write_atomically(
                 result.folder / "scores.json", json.dumps(result.summary | {"flags": result.flags}, indent=2)

@@ -28,7 +28,7 @@ def with_own_terms(options: Options, recording: Recording | None) -> Options:
 
 def known_spans(options: Options, recording: Recording | None) -> tuple[tuple[float, float], ...] | None:
     """Only the offline policy is told where the reference segments are."""
-    if recording and recording.spans is not None and options.policy == "offline":
+    if recording and recording.spans is not None and options.is_offline:
         return tuple(recording.spans)
     return None
 

@@ -87,10 +87,13 @@ class Sweep:
                 return None
             raise
 
+    def code(self, run: Run) -> dict[str, Any] | None:
+        """The digests of today's code for it. None if its plug-in is not here."""
+        return self._code[model_name(run), run.options.policy]
+
     def folder(self, run: Run) -> RunFolder:
         runs, identity = self.output / "runs" / self.slugs[run.test_set], self._identities[model_name(run)]
-        code = self._code[model_name(run), run.options.policy]
-        folders = RunFolder.of(run, code, runs, self.test_sets[run.test_set], identity)
+        folders = RunFolder.of(run, self.code(run), runs, self.test_sets[run.test_set], identity)
         finished = (folder for folder in reversed(folders) if self._reports_only and folder.finished)
         return next(finished, folders[-1])
 

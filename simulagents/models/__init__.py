@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from simulagents import plugins
-from simulagents.defaults import described
+from simulagents.defaults import described, with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.choice import chosen_model
@@ -50,10 +50,9 @@ def load_model(name: str | Path | None = None, options: Options | None = None) -
 
 
 def chunk_ms_of(options: Options) -> int:
-    """For a front end that has to know it before the languages. The preset paper has one for each model."""
-    if options.preset == "paper":
-        options = options.with_defaults(chunk_ms=read_model(chosen_model(options)).published(options).get("chunk_ms"))
-    return options.chunk_ms
+    """For a front end that has to know it before the languages. A policy or the preset paper may set it."""
+    published = read_model(chosen_model(options)).published(options) if options.preset == "paper" else {}
+    return with_all_defaults(options, lambda so_far: so_far.with_defaults(chunk_ms=published.get("chunk_ms"))).chunk_ms
 
 
 def shown_options(options: Options) -> str:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from simulagents.audio import SAMPLE_RATE, Samples
-from simulagents.defaults import fill, with_all_defaults
+from simulagents.defaults import with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.hardware import choose_hardware
 from simulagents.models.protocols import Decoder
@@ -119,8 +119,8 @@ class Family(ABC):
         return choose_hardware(options, self.published_precisions if options.preset == "paper" else self.precisions)
 
     def _with_own_defaults(self, options: Options) -> Options:
-        options = fill(self.with_hardware(options), "model", {"policy": self.attention_policy})
-        options = fill(options, "built-in", {"target_lang": options.source_lang})
+        options = self.with_hardware(options).filled("model", {"policy": self.attention_policy})
+        options = options.filled("built-in", {"target_lang": options.source_lang})
         if options.tta and not self.adapts:
             raise InputError(f"tta adapts Whisper only, not {self.name}")
         if options.policy in {"doa", "streamatt"} - {self.attention_policy}:
@@ -140,9 +140,9 @@ class Family(ABC):
         by_words = defaults["text_history"] == "words"
         if options.target_lang in UNPUNCTUATED or (options.target_lang in UNSPACED and by_words):
             defaults["text_history"] = "chars"
-        options = fill(options, source, defaults)
+        options = options.filled(source, defaults)
         lengths = _PUBLISHED_LENGTHS if is_paper else self.history_lengths
-        return fill(options, source, {"history_length": lengths[str(options.text_history)]})
+        return options.filled(source, {"history_length": lengths[str(options.text_history)]})
 
     def require_language(self, language: str | None, known: Collection[str], verb: str) -> None:
         if language is not None and language not in known:

@@ -4,7 +4,7 @@ from simulagents.policies import Proposal
 
 
 class StreamAtt:
-    """Tokens are safe up to the first one that attends to the newest audio. DOA reads other rows, and is the same."""
+    """Tokens are safe up to the first one that attends to the newest audio. On self-attention, this is DOA."""
 
     uses_cutoff = stops_early = holds_last_word = True
 

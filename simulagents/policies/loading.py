@@ -38,7 +38,7 @@ class Policy:
     name: str
     code: Any
     own_options: type[Section]  # its parameters
-    defaults: dict[str, Any]  # for other options; they win over the model's
+    defaults: dict[str, Any]  # for other options; they win over the model's and the preset's
     uses_cutoff: bool = False  # it reads `horizon`, so a comparison can search the cutoff for a latency
     stops_early: bool = False  # it keeps no state, and has no use for what follows the first withheld token
     holds_last_word: bool = False  # a word is written only if the first token of the next is allowed too
@@ -51,7 +51,10 @@ class Policy:
         own = self.own_options.model_fields
         if unknown := [name for name in options.values if name not in OPTION_NAMES and name not in own]:
             raise unknown_name("option", unknown[0], [*OPTION_NAMES, *own])
-        return self.defaults | self._arguments(options)
+        arguments = self._arguments(options)
+        return self.defaults | {
+            name: value for name, value in arguments.items() if isinstance(value, str | int | float)
+        }
 
     def _arguments(self, options: Options) -> dict[str, Any]:
         own = self.own_options

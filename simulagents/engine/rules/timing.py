@@ -58,7 +58,7 @@ def count_from_the_last_word(step: Decision) -> Changes:
 
 
 def write_the_older_half(step: Decision) -> Changes:
-    """Of a crowded window, whatever the policy says. These words would be lost."""
+    """The words of a crowded window's older half are written against the policy, since their audio is leaving."""
     if not step.crowded:
         return None
     middle = step.history.end - step.max_kept // 2
@@ -66,7 +66,7 @@ def write_the_older_half(step: Decision) -> Changes:
 
 
 def ignore_later_tokens(step: Decision) -> Changes:
-    """A search that may stop at the first withheld token can go further by chance. That must not move the cut."""
+    """Only the peaks up to the first withheld token may place the cut, since the search may not have got further."""
     return {"peaks": step.peaks[: step.known + step.count + 1]} if step.stops_early else None
 
 

@@ -16,27 +16,22 @@ from simulagents.models.families.qwen import Qwen, Qwen3Audio
 from simulagents.models.speech_llm import DOA_DEFAULTS, Inputs
 from simulagents.options import Options
 
-_QWEN3_SPEECH = (
-    "en",
-    "zh",
-    "ko",
-    "ja",
-    "de",
-    "ru",
-    "it",
-    "fr",
-    "es",
-    "pt",
-    "ms",
-    "nl",
-    "id",
-    "tr",
-    "vi",
-    "yue",
-    "ar",
-    "ur",
+_QWEN3_SPEECH = frozenset(
+    {"en", "zh", "ko", "ja", "de", "ru", "it", "fr", "es", "pt", "ms", "nl", "id", "tr", "vi", "yue", "ar", "ur"}
 )
 _CHINESE_TRANSCRIPTION = "请将这段中文语音转换为纯文本。"  # the publisher asks for this one task in Chinese
+# The model inputs of the DOA paper's runs (Papi and Bentivogli, 2026), which the preset paper must give verbatim.
+_DOA_SYSTEM_TURN = (
+    "<|im_start|>system\nYou are Qwen, a virtual human developed by the Qwen Team, Alibaba Group, capable of "
+    "perceiving auditory and visual inputs, as well as generating text and speech.<|im_end|>\n"
+)
+_DOA_PROMPT = (
+    "You are a professional {source}-to-{target} translator. Your goal is to accurately convey the meaning and nuances "
+    "of the original {source} speech while adhering to {target} grammar, vocabulary, and cultural sensitivities. Use "
+    "precise terminology and a tone appropriate for academic or instructional materials. Produce only the {target} "
+    "translation, without any additional explanations or commentary. Please translate the provided {source} speech "
+    "into {target}:"
+)
 
 
 class _Omni(Qwen):
@@ -65,6 +60,13 @@ class Qwen3Omni(_Omni, Qwen3Audio):
 
     def check_task(self, source: str | None, target: str | None) -> None:
         self.require_language(source, _QWEN3_SPEECH, "understand spoken")
+
+    def published(self, options: Options) -> dict[str, Any]:
+        translates = options.source_lang not in (None, options.target_lang)
+        return self.task_defaults(options) | ({"prompt": _DOA_PROMPT} if translates else {})
+
+    def task_template(self, options: Options) -> str:
+        return _DOA_SYSTEM_TURN + self.template if options.preset == "paper" else self.template
 
 
 class Qwen25Omni(_Omni):
