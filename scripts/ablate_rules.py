@@ -46,7 +46,7 @@ def remembering_model(name: str) -> Family:
 def log_line(options: Options, recording: Recording, output: Path) -> dict[str, Any]:
     identity = json.dumps([options.given, recording.fingerprint, code_digest()], sort_keys=True)
     if not (file := output / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json").exists():
-        stream = new_stream(remembering_model(str(options.model)), options.replace(cuda_graphs=False), recording)
+        stream = new_stream(remembering_model(str(options.model)), options, recording)
         write_atomically(file, json.dumps(run_recording(stream, recording)))
     return json.loads(file.read_bytes())
 

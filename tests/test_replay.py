@@ -90,11 +90,11 @@ def timed_words(model, options, audio):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("graphs", [None, False])
+@pytest.mark.parametrize("graphs", [True, False])
 def test_in_fp32_threads_on_a_gpu_write_what_a_cpu_writes(model, plain, sample, graphs):
     clips, options = (
         [sample[: 7 * RATE], sample[9 * RATE : 14 * RATE]],
-        plain.replace(device="cuda", cuda_graphs=graphs),
+        plain.replace(device="cuda", cuda_graphs=graphs and model.replays(plain.replace(device="cuda"))),
     )
     with ThreadPoolExecutor(2) as pool:
         words = list(pool.map(partial(timed_words, model, options), clips))
@@ -102,12 +102,14 @@ def test_in_fp32_threads_on_a_gpu_write_what_a_cpu_writes(model, plain, sample, 
 
 
 @pytest.mark.gpu
-def test_by_default_a_gpu_replays_and_its_rows_are_near_those_of_fp32(model, plain, sample):
+def test_in_a_gpus_default_precision_replayed_rows_are_near_those_of_fp32(model, plain, sample):
     def rows(options):
         decoder = model.open(sample[: 3 * RATE], [], options)
         return decoder.feed(torch.tensor([[*decoder.prompt, *range(300, 308)]]), 1)[1].flatten()
 
     options = model.prepare(Options(source_lang=plain.source_lang, target_lang=plain.target_lang))
+    options = options.replace(freeze_ms=0)
+    options = options.replace(cuda_graphs=model.replays(options))
     assert options.device == "cuda" and (options.cuda_graphs or "moe" in model.config.model_type)
     assert np.corrcoef(rows(plain), rows(options))[0, 1] > 0.9
 

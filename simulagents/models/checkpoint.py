@@ -20,7 +20,7 @@ from simulagents.models.decoder import Network, Window
 from simulagents.models.family import Family
 from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, configure_cudnn, device_map
-from simulagents.models.packing import pack_layers
+from simulagents.models.packing import fuse_norms, pack_layers
 from simulagents.models.padded import PaddedDecoder, PaddedNetwork
 from simulagents.models.replay import ReplayedEncoder, Replayer
 from simulagents.models.tokens import vocabulary_of
@@ -83,10 +83,8 @@ class Checkpoint(CheckpointFiles, Family):
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options)
-        can_replay = self.replays(options) and not options.tta
-        if options.cuda_graphs and not can_replay:
+        if options.cuda_graphs and (options.tta or not self.replays(options)):
             raise InputError(f"{self.name} can't use cuda_graphs with these options on this device; leave it out")
-        options = options.filled("hardware", {"cuda_graphs": can_replay and options.device != "cpu"})
         if options.terms:
             fitting = fit_terms(options.terms, options.terms_tokens or 0, lambda text: len(self.encode(text)))
             options = options if fitting == options.terms else options.replace(terms=fitting)
@@ -149,6 +147,8 @@ class Checkpoint(CheckpointFiles, Family):
         network, banned = self._network_and_bans(options)
         with self._lock:
             if network not in self._replayed:
+                if network.device.type == "cuda":
+                    fuse_norms(network)
                 replayer = Replayer(network.device)
                 decoder = PaddedNetwork(
                     layers=partial(self.decode_padded, network),

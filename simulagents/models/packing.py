@@ -96,7 +96,7 @@ def packed(linear: nn.Linear) -> nn.Module:
     return _OneDnnLinear(weight, linear.bias) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
 
 
-def _fuse_norms(network: nn.Module) -> None:
+def fuse_norms(network: nn.Module) -> None:
     """Transformers' RMS norms take eight kernels each."""
     for name, norm in list(network.named_modules()):
         if type(norm).__name__.endswith("RMSNorm") and hasattr(norm, "variance_epsilon"):
@@ -107,9 +107,6 @@ def _fuse_norms(network: nn.Module) -> None:
 
 
 def pack_layers(network: nn.Module) -> None:
-    devices = {weight.device for weight in network.parameters()}
-    if len(devices) == 1 and devices.pop().type == "cuda":  # over several, hooks on the norms move their inputs
-        _fuse_norms(network)
     for convolution in network.modules():
         if isinstance(convolution, nn.Conv2d) and convolution.weight.is_cpu:
             convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)

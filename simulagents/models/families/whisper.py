@@ -91,7 +91,7 @@ class Whisper(Checkpoint):
         translates = options.source_lang != options.target_lang
         defaults = self.defaults | (_TINY_DEFAULTS if self.config.d_model <= _TINY_WIDTH else {})
         defaults |= (_TRANSLATION_DEFAULTS if translates else {}) | {"max_audio_ms": self._window_ms}
-        if options.device != "cpu" or options.cuda_graphs:  # a GPU encodes the whole window in milliseconds
+        if options.cuda_graphs:  # frozen frames would make too many shapes
             defaults["freeze_ms"] = 0
         if translates and options.text_history in (None, "punctuation"):
             defaults["history_length"] = 14
