@@ -3,7 +3,7 @@
     python scripts/ablate_rules.py eval_configs/rules.yaml --output runs/rules
 
 A system's test sets are scored as one. A recording runs again only without a rule that fired in it. Finished
-recordings are kept in the output, and Canary encodes a window once, so the logs' times mean nothing.
+recordings are kept in the output.
 """
 
 import argparse
@@ -14,8 +14,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from simulagents import Options, load_model
 from simulagents.evaluation.corpora import TestSet
 from simulagents.evaluation.logs import LoggedTalk
@@ -24,29 +22,16 @@ from simulagents.evaluation.testsets import Recording
 from simulagents.experiments.config import read_config
 from simulagents.experiments.runner import new_stream, run_recording
 from simulagents.files import write_atomically
-from simulagents.models.family import Family
 from simulagents.options import RULE_NAMES
 from simulagents.provenance import code_digest
 
-
-@functools.cache
-def remembering_model(name: str) -> Family:
-    model: Any = load_model(name)
-    encode, known = model.encode_padded, dict[bytes, Tensor]()
-
-    def encode_once(network: Any, inputs: Tensor, marks: Tensor) -> Tensor:
-        if (key := hashlib.sha256(inputs.float().cpu().numpy().tobytes()).digest()) not in known:
-            known[key] = encode(network, inputs, marks)
-        return known[key]
-
-    model.encode_padded = encode_once
-    return model
+_model = functools.cache(load_model)
 
 
 def log_line(options: Options, recording: Recording, output: Path) -> dict[str, Any]:
     identity = json.dumps([options.given, recording.fingerprint, code_digest()], sort_keys=True)
     if not (file := output / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json").exists():
-        stream = new_stream(remembering_model(str(options.model)), options, recording)
+        stream = new_stream(_model(str(options.model)), options, recording)
         write_atomically(file, json.dumps(run_recording(stream, recording)))
     return json.loads(file.read_bytes())
 

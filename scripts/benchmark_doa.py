@@ -1,11 +1,11 @@
-"""Time DOA against the published procedure (simulagents/reference.py), and compare their memory and output.
+"""Time DOA against the published procedure (simulagents/checks/reference.py), and compare their memory and output.
 
     python scripts/benchmark_doa.py --talk TALKS/audio/talk0.wav      # the test model, on make_test_talks.py's speech
-    python scripts/benchmark_doa.py --size 0.6b                       # random weights that follow a script
+    python scripts/benchmark_doa.py --size 0.6b --trace RUN/trace/0.jsonl  # random weights that follow a real run
 
-Random weights write nonsense, so there both sides are made to decode the same scripted tokens on the same windows.
-They still compute all logits and rows, and the rows are compared. The sides take turns at each chunk, so that a
-machine whose speed varies slows them alike.
+Random weights write nonsense, so there both sides are made to decode the same tokens on the same windows: those of a
+real run, or without --trace an invented script. They still compute all logits and rows, and the rows are compared.
+Both sides have packed weights. They take turns at each chunk, so that a machine whose speed varies slows them alike.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from random_models import SIZES, TEST_MODEL, random_model
-from scripted_talks import ScriptedStep, difference, in_turns, replay, scripted_talk
+from scripted_talks import ScriptedStep, difference, in_turns, replay, scripted_talk, traced_talk
 
 from simulagents import Options, Stream
 from simulagents.audio import SAMPLE_RATE, Samples
@@ -29,6 +29,7 @@ from simulagents.flags import add_option_flags, options_from
 from simulagents.models import read_checkpoint
 from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.lanes import interleave
+from simulagents.models.packing import pack_layers
 
 # A full buffer under the paper's caps: 60 s, 128 tokens of history and 32 new ones.
 FULL_BUFFER = [ScriptedStep(0, 60 * SAMPLE_RATE, list(range(300, 428)), [], list(range(400, 431)))]
@@ -60,6 +61,7 @@ def main() -> None:
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("--talk", type=Path, help="a recording for --model, by default the test model")
     subject.add_argument("--size", choices=SIZES, help="phi4 and qwen3-omni need a GPU; see also benchmark_gpu.py")
+    parser.add_argument("--trace", type=Path, help="of a run with the preset paper and greedy search")
     parser.add_argument("--seconds", type=int, default=40, help="of the script")
     parser.add_argument("--frozen-ms", type=int, default=500, help="freeze_ms for the frozen side")
     parser.add_argument("--batch", type=int, default=4, help="copies of the script that are also timed together")
@@ -72,8 +74,9 @@ def main() -> None:
             random_model(args.size, Path(folder)) if args.size else read_checkpoint(options.model or str(TEST_MODEL))
         )
         exact, frozen = model.resolve(options), model.resolve(options.replace(freeze_ms=args.frozen_ms))
-        sides = {"plain": (model.load(exact, "eager"), exact), "exact reuse": (None, exact), "frozen": (None, frozen)}
-        steps = scripted_talk(args.seconds)
+        pack_layers(eager := model.load(exact, "eager"))
+        sides = {"plain": (eager, exact), "exact reuse": (None, exact), "frozen": (None, frozen)}
+        steps = traced_talk(args.trace, args.seconds) if args.trace else scripted_talk(args.seconds)
         in_turns({name: replay(model, *side, steps[:2]) for name, side in sides.items()})  # loads and warms up
     runs: dict[str, Iterator[Any]]
     if args.size:
@@ -82,6 +85,9 @@ def main() -> None:
         seconds = len(audio := read_whole(args.talk)) / SAMPLE_RATE
         runs = {name: stream_talk(model, *side, audio) for name, side in sides.items()}
     spent, outputs = in_turns(runs)
+    if args.size:
+        window, tokens = np.mean([[(step.end - step.start) / SAMPLE_RATE, len(step.tokens)] for step in steps], axis=0)
+        print(f"{len(steps)} steps, with a mean window of {window:.1f} s and {tokens:.1f} new tokens")
 
     def figures(cost: float) -> str:
         return f"{cost / seconds:.4f} s | {spent['plain'] / cost:.2f}"

@@ -1,11 +1,14 @@
 """For benchmarks on random weights: the windows and tokens of a talk, which both sides are made to decode."""
 
+import bisect
 import dataclasses
 import itertools
+import json
 import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,7 @@ _SENTENCE_SECONDS = (4, 14)
 _CUTOFF_SECONDS = 0.8
 _GUESSES = 2  # a model closes cut-off speech with a guessed word and a mark, which the next chunk overturns
 _FULL_STOP, _CLOSED_ALIKE = 46, 0.7  # the share of chunks at which that mark is a full stop
+_FIRST_PLAIN_TOKEN = 1000  # past the tags of the random models
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,26 @@ def scripted_talk(seconds: int, seed: int = 0) -> list[ScriptedStep]:
     return steps
 
 
+def traced_talk(trace: Path, seconds: int) -> list[ScriptedStep]:
+    """The windows and tokens of the first seconds of a real run, from its `--trace`. It must have the preset paper."""
+    steps, written, draft = [], list[tuple[int, str]](), list[int]()
+    for step in map(json.loads, trace.read_text(encoding="utf-8").splitlines()):
+        if step["window_ms"][1] > 1000 * seconds or step["final"]:
+            break
+        proposed = [(_FIRST_PLAIN_TOKEN + token["id"], token["text"]) for token in step["proposed"]]
+        tokens, known = [token for token, _ in proposed], _tokens_in(step["prefix"], written[::-1])
+        start, end = (round(time * SAMPLE_RATE / 1000) for time in step["window_ms"])
+        steps.append(ScriptedStep(start, end, [token for token, _ in written[len(written) - known :]], draft, tokens))
+        count = _tokens_in(step["written"], proposed)
+        written, draft = written + proposed[:count], tokens[count:]
+    return steps
+
+
+def _tokens_in(text: str, tokens: Sequence[tuple[int, str]]) -> int:
+    """How many of the first tokens it takes to make a text of this length."""
+    return bisect.bisect_left(list(itertools.accumulate((len(piece) for _, piece in tokens), initial=0)), len(text))
+
+
 def scripted_search(model: Checkpoint, options: Options, step: ScriptedStep, prompt: list[int]) -> Search:
     script = [*prompt, *step.prefix, *step.tokens, min(model.vocabulary.end_tokens)]
 
@@ -62,7 +86,7 @@ def scripted_search(model: Checkpoint, options: Options, step: ScriptedStep, pro
         scores[:, script[known.shape[1]]] = 1e9
         return scores
 
-    search = Search.of(step.prefix, model.vocabulary, 32, options)
+    search = Search.of(step.prefix, model.vocabulary, len(step.tokens) + 1, options)
     return dataclasses.replace(search, processors=[*search.processors, follow_script])
 
 

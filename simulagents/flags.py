@@ -20,6 +20,7 @@ def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) 
     group, declared = parser.add_argument_group("streaming options"), list[str]()
     for name, field in Options.model_fields.items():
         _add_flag(group, name, field)
+    group.add_argument("--options-file", help="a YAML file of options, such as calibrate writes; flags win")
     parser.set_defaults(device="auto", policy_options=declared)
     parse = parser.parse_known_args
 
@@ -62,7 +63,10 @@ def _scalar(text: str) -> Any:
 
 def flag_values(args: Namespace) -> dict[str, Any]:
     """The options that were given."""
-    values = {name: getattr(args, name, None) for name in (*OPTION_NAMES, *getattr(args, "policy_options", ()))}
+    values = {
+        name: getattr(args, name, None)
+        for name in (*OPTION_NAMES, "options_file", *getattr(args, "policy_options", ()))
+    }
     return {name: value for name, value in values.items() if value is not None and (name, value) != ("device", "auto")}
 
 

@@ -3,26 +3,29 @@
 import functools
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PrivateAttr, StrictBool
 
-from simulagents.errors import InputError, shown, unknown_name
-from simulagents.files.settings import Section
+from simulagents.errors import InputError, at_key, shown, unknown_name
+from simulagents.files.settings import Section, read_settings
 from simulagents.text.languages import has_unusual_script, language_code
 
 # Our additions to the published procedure. engine/rules has their code.
 RULE_NAMES = (
     "crowded", "phantom", "contrast", "mark-time", "silent-peak", "sentence-wait", "wait-anchor", "rereading",
     "early-stop", "loop", "stall", "last-word", "early-word", "number", "sentence-cut", "clause-cut", "slack",
-    "gap-cut", "quiet-cut", "opener", "pause",
+    "quiet-cut", "opener", "pause",
 )  # fmt: skip
 # The values at which these options approximate nothing. `exact` insists on them, and the preset paper starts from them.
 EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}
 # The policies whose options are all fields of `Options`. Any other may declare more.
 PLAIN_POLICIES = (None, "doa", "streamatt", "alignatt", "local-agreement", "wait-k", "offline")
-_CHOOSERS = {"given", "flag", "config file", "agent", "policy"}
+_CHOOSERS = {"given", "flag", "config file", "options file", "agent", "policy"}
 _CUTOFFS = {"cutoff_ms", "cutoff_frames"}
+_MOST_INDICES = 10_000
+_PAIRS = re.compile(r"\d{1,4}:\d{1,4}(, ?\d{1,4}:\d{1,4})*")
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
 
 
@@ -64,7 +67,7 @@ class Options(Section, frozen=True, extra="allow"):
     wait_k: _Whole | None = _option("source words that the wait-k policy stays behind", ge=1)
     word_ms: _Whole | None = _option("the speech that wait-k counts as one word", ge=1)
     layers: str | None = _option("decoder layers whose attention is averaged, from 0: all, 3 or 0,8-11")
-    heads: str | None = _option("the heads of those layers, written likewise")
+    heads: str | None = _option("the heads of those layers, written likewise, or layer:head pairs such as 1:1,2:7")
     z_score: StrictBool | None = _option("standardise each audio position over the tokens before taking peaks")
     text_history: Literal["punctuation", "words", "chars"] | None = _option("which written text keeps its audio")
     history_length: _Whole | None = _option("words or characters of text history; with punctuation, the fewest words")
@@ -103,6 +106,10 @@ class Options(Section, frozen=True, extra="allow"):
     _sources: dict[str, str] = PrivateAttr(default_factory=dict)
 
     def __init__(self, /, **values: Any) -> None:
+        if file := values.pop("options_file", None):
+            values = overridden(
+                _read_options(file), {name: value for name, value in values.items() if value is not None}
+            )
         for name, value in values.items():
             if name not in OPTION_NAMES and values.get("policy") in PLAIN_POLICIES:
                 raise unknown_name("option", name, OPTION_NAMES)
@@ -115,8 +122,8 @@ class Options(Section, frozen=True, extra="allow"):
         self._check_together()
 
     def _check_together(self) -> None:
-        for name in ("layers", "heads"):
-            parse_indices(name, getattr(self, name), 10_000)
+        if self.layers or self.heads:
+            parse_heads(self.layers, self.heads, _MOST_INDICES, _MOST_INDICES)
         parse_rules(self.rules)
         parse_rules(self.without)
         if self.cutoff_ms is not None and self.cutoff_frames is not None:
@@ -168,6 +175,7 @@ class Options(Section, frozen=True, extra="allow"):
     def filled(self, source: str, defaults: Mapping[str, Any]) -> Self:
         """With `defaults` for what has no value yet. A cutoff in one unit also stands for the other."""
         taken = self._sources.keys() | (_CUTOFFS if _CUTOFFS & self._sources.keys() else set())
+        taken |= {"layers"} if ":" in (self.heads or "") else set()
         new = {name: value for name, value in defaults.items() if name not in taken}
         reason = "exact" if self.exact else "preset paper" if self.preset == "paper" else ""
         exact = {name: EXACT[name] for name in new if reason and name in EXACT}
@@ -180,7 +188,9 @@ class Options(Section, frozen=True, extra="allow"):
         if not changes:
             return self
         changed = type(self)(**self.given | dict(changes))
-        changed._sources.update({name: source if name in changes else self._sources[name] for name in changed._sources})
+        changed._sources.update(
+            {name: source if name in changes else self._sources.get(name, "options file") for name in changed._sources}
+        )
         return changed
 
     @classmethod
@@ -188,7 +198,7 @@ class Options(Section, frozen=True, extra="allow"):
         """From the values of each source. A later source wins."""
         options = cls(**functools.reduce(overridden, layers.values()))
         sources = {name: source for source, values in layers.items() for name in values}
-        options._sources.update({name: sources[name] for name in options._sources})
+        options._sources.update({name: sources.get(name, "options file") for name in options._sources})
         return options
 
     @property
@@ -213,12 +223,36 @@ def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any
     return {name: value for name, value in values.items() if name not in replaced} | changes
 
 
+def _read_options(file: object) -> dict[str, Any]:
+    if not isinstance(file, str | Path):
+        raise InputError(f"options_file must be a path, not {shown(file)}")
+    if not isinstance(values := read_settings(Path(file).expanduser()), dict):
+        raise InputError(f"{file} must hold options with their values")
+    with at_key(str(file)):
+        return Options(**{str(name): value for name, value in values.items() if name != "options_file"}).given
+
+
 def parse_rules(text: str | None) -> list[str]:
     """In the order of `RULE_NAMES`."""
     names = (text or "").replace(",", " ").split()
     if unknown := [name for name in names if name not in (*RULE_NAMES, "all", "none")]:
         raise unknown_name("rule", unknown[0], RULE_NAMES)
     return [name for name in RULE_NAMES if name in names or "all" in names]
+
+
+def parse_heads(layers: str | None, heads: str | None, layer_count: int, head_count: int) -> dict[int, list[int]]:
+    """For each layer that is read, its heads."""
+    if heads is None or ":" not in heads:
+        return dict.fromkeys(parse_indices("layers", layers, layer_count), parse_indices("heads", heads, head_count))
+    if not _PAIRS.fullmatch(heads):
+        raise InputError(f"pairs of heads must be like 1:1,2:7, not {heads!r}")
+    if layers is not None:
+        raise InputError("pairs of heads name their layers, so leave out layers")
+    chosen: dict[int, list[int]] = {}
+    for layer, head in sorted({tuple(map(int, pair.split(":"))) for pair in heads.split(",")}):
+        parse_indices("layers", str(layer), layer_count)
+        chosen.setdefault(layer, []).extend(parse_indices("heads", str(head), head_count))
+    return chosen
 
 
 def parse_indices(name: str, text: str | None, count: int) -> list[int]:

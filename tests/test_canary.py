@@ -81,3 +81,10 @@ def test_the_preset_paper_writes_what_the_authors_class_writes(model, shared_dat
     words = stream.push(audio) + stream.finish()
     assert " ".join(words) == theirs["prediction"] and [word.delay_ms for word in words] == theirs["delays"]
     assert len(words) > 30 and stream.history.start > 10 * RATE
+
+
+def test_calibration_on_a_talk_finds_the_default_heads(model, shared_data, tmp_path):
+    talk, task = shared_data / "mcif-en" / "audio" / "ccpXHNfaoy.flac", ["--source-lang", "en", "--target-lang", "de"]
+    main(["calibrate", NAME, str(talk), *task, "--output", str(tmp_path / "heads.yaml")])
+    found, default = Options(options_file=tmp_path / "heads.yaml"), model.resolve(Options(source_lang="en"))
+    assert len(set(found.heads.split(",")) & set(default.heads.split(","))) >= 4 and not found.z_score

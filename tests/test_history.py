@@ -10,7 +10,6 @@ from simulagents import Options
 from simulagents.engine.decision import Decision
 from simulagents.engine.history import History, quietest_point, words_to_drop
 from simulagents.engine.rules import Rules
-from simulagents.engine.rules.cuts import separating_gap
 from simulagents.engine.step import cut_audio
 from simulagents.text import Vocabulary
 from simulagents.text.words import ends_sentence
@@ -48,11 +47,6 @@ def test_text_histories(text, kind, length, rules, kept):
 @pytest.mark.parametrize("text", ["end.", ' said."', "好。", "why?", "so…"])
 def test_sentence_ends(text):
     assert ends_sentence(text)
-
-
-def test_one_stray_peak_does_not_drag_the_cut_back():
-    assert separating_gap([10, 20, 30], [40, 50, 60]) == (30, 40)
-    assert separating_gap([10, 20, 30], [40, 0, 60]) == (30, 40)
 
 
 def test_the_cut_falls_in_the_quiet_between_two_words():

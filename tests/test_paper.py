@@ -163,6 +163,6 @@ def test_the_same_words_come_at_the_same_times_from_the_same_windows(seed, their
     assert len(words) > 50 and windows[-1][0] > 10 * RATE
 
 
-@pytest.mark.parametrize("rule", ["early-word", "sentence-cut", "quiet-cut", "gap-cut"])
+@pytest.mark.parametrize("rule", ["early-word", "sentence-cut", "quiet-cut"])
 def test_one_rule_of_ours_is_enough_to_tell_them_apart(rule):
     assert any(ours != theirs for ours, theirs in (both_runs(seed, TheirStreamAtt, rules=rule) for seed in range(8)))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import simulagents
-from simulagents.cli import check, compare, convert, demo, run, score, submit
+from simulagents.cli import calibrate, check, compare, convert, demo, run, score, submit
 from simulagents.cli.install import Install
 from simulagents.environments import COMET, FAIRSEQ2
 from simulagents.errors import exit_on_input_error
@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Any] = {
     "submit": submit,
     "convert": convert,
     "check": check,
+    "calibrate": calibrate,
     "install-comet": Install(COMET),
     "install-fairseq2": Install(FAIRSEQ2),
 }

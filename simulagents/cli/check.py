@@ -77,7 +77,7 @@ def _against_transformers(model: Checkpoint, audio: Samples, options: Options, p
     chunks = itertools.groupby(words, lambda word: word.delay_ms)
     print("Streamed:", *(f"[{delay / 1000:g} s]{running_text(written)}" for delay, written in chunks))
     if test.peaks_are_stuck():
-        print("warning   most tokens peak at one position, so the policy is blind; try --z-score or other --layers")
+        print("warning   most tokens peak at one position, so the policy is blind; try `simulagents calibrate`")
     if test.ours.tokens:
         test.save_picture(picture)
         print(f"The alignment is in {picture}. Its peaks should follow the speech from left to right.")

@@ -21,6 +21,11 @@ Row = NDArray[np.float32]
 _FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
 
 
+def standardised(rows: Row) -> Row:
+    """Some positions draw attention from every token. Z-scores over the tokens, the last axis but one, remove that."""
+    return (rows - rows.mean(-2, keepdims=True)) / np.maximum(rows.std(-2, keepdims=True), np.finfo(rows.dtype).tiny)
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]  # what follows the prefix
@@ -30,10 +35,7 @@ class Hypothesis:
 
     def alignment(self, z_score: bool) -> Row:
         rows = np.stack(self.rows)
-        if not z_score or len(rows) < _FEWEST_ROWS_TO_STANDARDISE:
-            return rows
-        # Some positions draw attention from every token. Standardising each over the tokens removes that.
-        return (rows - rows.mean(0)) / np.maximum(rows.std(0), np.finfo(rows.dtype).tiny)
+        return standardised(rows) if z_score and len(rows) >= _FEWEST_ROWS_TO_STANDARDISE else rows
 
     def peaks(self, z_score: bool = False) -> list[int]:
         """The most attended audio position of each token."""

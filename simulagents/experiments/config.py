@@ -214,6 +214,8 @@ def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
 def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
     if isinstance(values.get("model"), str):
         values = values | {"model": _model_name(values["model"], beside)}
+    if isinstance(values.get("options_file"), str):
+        values = values | {"options_file": _path(values["options_file"], beside)}
     if isinstance(policy := values.get("policy"), str) and plugins.is_file(policy):
         file, name = plugins.split(policy)
         values = values | {"policy": f"{_path(file, beside)}:{name}"}
@@ -243,4 +245,6 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
         shown = chosen | {key: short[chosen[key]] for key in ("model", "policy") if chosen.get(key) in short}
         label = ", ".join(f"{key}={value}" for key, value in shown.items() if len(grid[key]) > 1)
-        yield Run(name, system, label, options, latency_target_ms=target, written_policy=given.get("policy"))
+        yield Run(
+            name, system, label, options, latency_target_ms=target, written_policy=given.get("policy") or options.policy
+        )

@@ -16,7 +16,7 @@ from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError
 from simulagents.models import tap
 from simulagents.models.attention import IMPLEMENTATION
-from simulagents.models.decoder import Network, Window
+from simulagents.models.decoder import Network, TappedDecoder, Window
 from simulagents.models.family import Family
 from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, configure_cudnn, device_map
@@ -90,6 +90,14 @@ class Checkpoint(CheckpointFiles, Family):
             options = options if fitting == options.terms else options.replace(terms=fitting)
         return options
 
+    def rows_by_head(self, audio: Samples, text: Sequence[int], options: Options) -> Tensor:
+        decoder = self.open(audio, [], options.replace(layers="all", heads="all", cuda_graphs=False))
+        return (
+            decoder.rows_by_head(text)
+            if isinstance(decoder, TappedDecoder)
+            else super().rows_by_head(audio, text, options)
+        )
+
     # Weights.
 
     def load_weights(self, options: Options) -> None:
@@ -115,6 +123,10 @@ class Checkpoint(CheckpointFiles, Family):
             raise too_large
         return network.requires_grad_(False)
 
+    def pack(self, network: Network) -> None:
+        """Readies the copy that streams share."""
+        pack_layers(network)
+
     def network(self, options: Options) -> Network:
         """The copy that streams share."""
         return self._network_and_bans(options)[0]
@@ -139,7 +151,7 @@ class Checkpoint(CheckpointFiles, Family):
                 if options.device != "cpu":
                     configure_cudnn()
                 self._networks[key] = network, banned.to(next(network.parameters()).device)
-                pack_layers(network)
+                self.pack(network)
         return self._networks[key]
 
     def replayed(self, options: Options) -> tuple[PaddedNetwork, ReplayedEncoder]:

@@ -14,7 +14,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.models.attention import Attended, separate_streams
 from simulagents.models.lanes import ask, in_lane
-from simulagents.models.tap import AttentionTap, Heads
+from simulagents.models.tap import AttentionTap, Heads, HeadTap
 
 Network = Any  # a model of transformers
 
@@ -82,6 +82,12 @@ class TappedDecoder(ABC):
         self._fed += tokens.shape[1]
         logits = self._logits(hidden[:, -predictions:], len(self.prompt) - 1 - (self._fed - predictions))
         return logits, tap.mean().cpu() if self._heads else torch.zeros(len(tokens), queries, 0)
+
+    def rows_by_head(self, text: Sequence[int]) -> torch.Tensor:
+        """In place of any `feed`: (layers, heads, tokens, positions)."""
+        with HeadTap(self._heads, len(text), self.window.columns, self.causal) as tap:
+            self._forward(torch.tensor([[*self.prompt, *text[:-1]]], device=self._banned.device))
+        return tap.by_head()
 
     def _tap(self, queries: int) -> AttentionTap:
         return AttentionTap(self._heads, queries, self.window.columns, self.causal)

@@ -5,13 +5,14 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.defaults import with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.hardware import choose_hardware
 from simulagents.models.protocols import Decoder
-from simulagents.options import Options, parse_indices
+from simulagents.options import Options, parse_heads
 from simulagents.text import Vocabulary
 from simulagents.text.languages import UNPUNCTUATED, UNSPACED, language_name
 
@@ -153,6 +154,12 @@ class Family(ABC):
 
     def chosen_heads(self, options: Options) -> dict[int, list[int]]:
         """For each layer that is read, its heads."""
-        layers, heads = self.attention_shape()
-        chosen = parse_indices("heads", options.heads, heads)
-        return dict.fromkeys(parse_indices("layers", options.layers, layers), chosen)
+        return parse_heads(options.layers, options.heads, *self.attention_shape())
+
+    def rows_by_head(self, audio: Samples, text: Sequence[int], options: Options) -> torch.Tensor:
+        """The attention of each token of `text`: (layers, heads, tokens, positions), in a pass for each head."""
+        rows, decoder = [], None
+        for layer, head in np.ndindex(shape := self.attention_shape()):
+            decoder = self.open(audio, [], options.replace(layers=None, heads=f"{layer}:{head}"), decoder)
+            rows.append(decoder.feed(torch.tensor([[*decoder.prompt, *text[:-1]]]), 1)[1][0])
+        return torch.stack(rows).unflatten(0, shape)

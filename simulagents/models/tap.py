@@ -52,8 +52,11 @@ class AttentionTap:
             scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
         # The softmax is over all keys. Taking the audio's first would give each head the same weight.
         weights = scores.softmax(-1)
-        self._sums.append(weights[..., self._columns].sum(1))
+        self._sums.append(self._combine(weights[..., self._columns]))
         return weights
+
+    def _combine(self, heads: Tensor) -> Tensor:
+        return heads.sum(1)
 
     def mean(self) -> Tensor:
         """(beams, queries, columns)"""
@@ -61,6 +64,17 @@ class AttentionTap:
             raise RuntimeError("the model's attention did not go through transformers' AttentionInterface")
         total = torch.stack([part.to(self._sums[0].device) for part in self._sums]).sum(0)
         return total / sum(map(len, self._heads.values()))
+
+
+class HeadTap(AttentionTap):
+    """Keeps each head of the first beam apart."""
+
+    def _combine(self, heads: Tensor) -> Tensor:
+        return heads[0].cpu()
+
+    def by_head(self) -> Tensor:
+        """(layers, heads, queries, columns)"""
+        return torch.stack(self._sums)
 
 
 def _of_heads(tensor: Tensor, heads: Sequence[int]) -> Tensor:

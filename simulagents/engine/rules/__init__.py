@@ -32,7 +32,6 @@ RULES: list[tuple[str, Stage, Rule]] = [
     ("sentence-cut", "select", cuts.cut_at_sentences),
     ("clause-cut", "select", cuts.cut_transcripts_at_clauses),
     ("slack", "select", cuts.keep_short_windows),
-    ("gap-cut", "cut", cuts.ignore_stray_peaks),
     ("quiet-cut", "cut", cuts.cut_where_it_is_quiet),
     ("loop", "prune", endings.skip_past_loop),
     ("opener", "prune", cuts.drop_leading_space),

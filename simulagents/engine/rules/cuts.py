@@ -1,10 +1,5 @@
 """Rules on what leaves the window."""
 
-from collections.abc import Sequence
-from itertools import pairwise
-
-import numpy as np
-
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
 from simulagents.engine.decision import Decision
 from simulagents.engine.history import quietest_point, words_to_last_end
@@ -38,24 +33,6 @@ def keep_short_windows(step: Decision) -> Changes:
     slack = min((step.options.history_slack_ms or 0) * SAMPLES_PER_MS, step.max_kept)
     is_short = len(step.history.audio) < slack and step.written <= step.options.max_history_tokens
     return {"dropped_words": 0} if is_short else None
-
-
-def ignore_stray_peaks(step: Decision) -> Changes:
-    """One stray peak of the kept text would drag the cut back, and the dropped words would be written again."""
-    dropped, kept = step.peaks[: step.dropped_tokens], step.peaks[step.dropped_tokens :]
-    if not kept:
-        return None
-    gap = separating_gap(dropped, kept)
-    return {"gap": gap, "until": gap[1]}
-
-
-def separating_gap(dropped: Sequence[int], kept: Sequence[int]) -> tuple[int, int]:
-    """The stretch between two peaks that leaves the fewest tokens on the wrong side of a cut."""
-    gaps = list(pairwise(sorted({*dropped, *kept}))) or [(kept[0], kept[0])]
-    starts = [start for start, _ in gaps]
-    dropped_after = len(dropped) - np.searchsorted(sorted(dropped), starts, side="right")
-    kept_before = np.searchsorted(sorted(kept), starts, side="right")
-    return gaps[int(np.argmin(dropped_after + kept_before))]
 
 
 def cut_where_it_is_quiet(step: Decision) -> Changes:

@@ -1,7 +1,6 @@
 """Canary v2: transcription in 25 European languages, and translation between them and English."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +12,9 @@ from transformers.models.canary.processing_canary import LANGUAGE_CODE_TO_NAME
 from simulagents.audio import Samples
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint, on_device
-from simulagents.models.decoder import CrossDecoder, Network, Window
+from simulagents.models.decoder import Network, Window
+from simulagents.models.families.canary_encoder import CACHES_PER_LAYER, Conformer
+from simulagents.models.freezing import NOTHING_FROZEN, FreezingDecoder, frozen_part
 from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
@@ -25,7 +26,7 @@ _PROMPT = (
     "<|pnc|> <|noitn|> <|notimestamp|> <|nodiarize|>"
 )
 # The heads whose peaks move steadily through the audio. The others attend mostly to its first position.
-_ALIGNING_HEADS = {0: [5], 1: [1, 4], 2: [7], 3: [1]}
+_ALIGNING_HEADS = "0:5,1:1,1:4,2:7,3:1"
 # simulstream's canary_streamatt.yaml. It names another layer, but under a key that its code does not read.
 _PUBLISHED = {
     "chunk_ms": 960,
@@ -42,13 +43,17 @@ _PUBLISHED_SHAPE = (8, 8)
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 1600, "language_contrast": 0.5}
 
 
+class _CanaryDecoder(FreezingDecoder):
+    samples_per_frame = 1280
+
+
 class Canary(Checkpoint):
     network_class = CanaryForConditionalGeneration
     extractor_class = ParakeetFeatureExtractor
     attention_policy = "streamatt"
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "bf16"}
-    unused_options = tuple(name for name in Checkpoint.unused_options if name != "language_contrast")
+    unused_options = tuple(name for name in Checkpoint.unused_options if name not in ("language_contrast", "freeze_ms"))
     defaults: ClassVar[dict[str, Any]] = {
         "cutoff_ms": 800,
         "max_audio_ms": 40_000,  # the longest that it was trained on
@@ -56,17 +61,13 @@ class Canary(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if options.source_lang != options.target_lang else {})
-        # Z-scores take out the first position.
-        return defaults if self._reads_aligning_heads(options) else defaults | {"z_score": True}
-
-    def _reads_aligning_heads(self, options: Options) -> bool:
-        return not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE
+        if not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE:
+            return defaults | {"heads": _ALIGNING_HEADS}
+        # The mean of whole layers needs z-scores, which take out the first position.
+        return defaults | {"z_score": ":" not in (options.heads or "")}
 
     def published(self, options: Options) -> dict[str, Any]:
         return _PUBLISHED
-
-    def chosen_heads(self, options: Options) -> dict[int, list[int]]:
-        return _ALIGNING_HEADS if self._reads_aligning_heads(options) else super().chosen_heads(options)
 
     def check_task(self, source: str | None, target: str | None) -> None:
         if source is None:
@@ -107,19 +108,33 @@ class Canary(Checkpoint):
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network = self.network(options)
-        if isinstance(last, CrossDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
+        if isinstance(last, _CanaryDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
             window, states = self._window(audio, last.window.inputs, options), last.states
+            frozen = last.reused if isinstance(last, _CanaryDecoder) else NOTHING_FROZEN
         else:
             window = self.window(audio, options)
             inputs = on_device(window.inputs, network)
-            encode = self.replayed(options)[1] if options.cuda_graphs else partial(self.encode_padded, network)
-            states = encode(inputs["input_features"], inputs["attention_mask"])[:, : self._positions(window.inputs)]
+            features, marks = inputs["input_features"], inputs["attention_mask"]
+            caches = CACHES_PER_LAYER * self.config.encoder_config.num_hidden_layers
+            frozen = frozen_part(last, audio, options.freeze_ms, caches)
+            if options.cuda_graphs:
+                states = self.replayed(options)[1](features, marks)[:, : self._positions(window.inputs)]
+            else:
+                states = network.conformer.encode(
+                    features[:, : int(window.inputs["attention_mask"].sum())], frozen.encoder
+                )
         if options.cuda_graphs:
             return self.padded_decoder(window, options, states)
-        return CrossDecoder(network.model.decoder, states, *self.decoder_parts(window, options))
+        return _CanaryDecoder(network.model.decoder, states, frozen, *self.decoder_parts(window, options))
+
+    def pack(self, network: Network) -> None:
+        super().pack(network)
+        network.conformer = Conformer(network.model.encoder)
+        for tensor in (*network.parameters(), *network.buffers()):
+            tensor.data = tensor.data.clone()  # any that is a view of the file would keep all 4 GB of it resident
 
     def replays(self, options: Options) -> bool:
-        return True
+        return not options.freeze_ms
 
     def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
         return network.model.encoder(inputs, attention_mask=marks).last_hidden_state
