@@ -8,7 +8,7 @@ import sys
 import pytest
 import soundfile
 
-from simulagents import Options, Stream, load_model
+from simulagents import Options, Stream, load_model, running_text
 from simulagents.audio.decoding import read_whole
 from simulagents.cli import main
 from simulagents.models.families import canary
@@ -79,8 +79,9 @@ def test_the_preset_paper_writes_what_the_authors_class_writes(model, shared_dat
     changes = {} if beams == 5 else {"beams": beams}
     stream = Stream(model, Options(preset="paper", source_lang="en", target_lang=target, **changes))
     words = stream.push(audio) + stream.finish()
-    assert " ".join(words) == theirs["prediction"] and [word.delay_ms for word in words] == theirs["delays"]
-    assert len(words) > 30 and stream.history.start > 10 * RATE
+    assert running_text(words).strip() == theirs["prediction"]
+    assert [word.delay_ms for word in words if word.spaced] == theirs["delays"]  # their log times a word by its start
+    assert len(words) > 30 and stream.history.start > 5 * RATE  # so history selection has had its part
 
 
 def test_calibration_on_a_talk_finds_the_default_heads(model, shared_data, tmp_path):

@@ -1,6 +1,7 @@
 """Our rules by name, the preset paper, and what a run says about them."""
 
 import copy
+import dataclasses
 import json
 import os
 import pty
@@ -186,3 +187,12 @@ def test_copies_with_changes_keep_them_and_defaults_yield_to_exact():
     for options in (copy.replace(Options(), chunk_ms=200), Options().model_copy(update={"chunk_ms": 200})):
         assert Stream(ScriptedModel([]), options).options.chunk_ms == 200
     assert Options(exact=True).with_defaults(freeze_ms=100).freeze_ms == 0
+
+
+def test_a_models_text_for_silence_is_dropped_only_if_it_is_all_that_it_hears():
+    def words(text, **options):
+        model = ScriptedModel(spoken(text))
+        model.vocabulary = dataclasses.replace(model.vocabulary, phantom=" you")
+        return run(model, 0.9, **options)
+
+    assert (words("you"), words("you", without="phantom"), words("you there")) == ([], ["you"], ["you", "there"])

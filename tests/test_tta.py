@@ -20,9 +20,9 @@ from simulagents.cli import main
 from simulagents.engine.search import Search, sample_search
 from simulagents.models.decoder import Window
 from simulagents.models.families.whisper_network import Encoded, WhisperDecoder
+from simulagents.models.freezing import NOTHING_FROZEN
 from simulagents.models.packing import packed
 from simulagents.tta import adapter as adapter_module
-from simulagents.models.freezing import NOTHING_FROZEN
 from simulagents.tta.adapter import Adapter
 from simulagents.tta.losses import METHODS
 from simulagents.tta.tree import score_candidates
