@@ -33,7 +33,7 @@ from simulagents.policies.loading import BUILT_IN
 def test_every_rule_has_its_code_and_its_row_in_the_docs():
     assert {name for name, _, _ in RULES} | {"pause"} == set(RULE_NAMES)
     page = (Path(__file__).parents[1] / "docs" / "rules.md").read_text(encoding="utf-8")
-    assert set(re.findall(r"^\| `([a-z-]+)` \|", page.split("## Our rules")[1], re.M)) == set(RULE_NAMES)
+    assert set(re.findall(r"^\| `([a-z-]+)` \|", page.split("## Our rules")[1].split("##")[0], re.M)) == set(RULE_NAMES)
 
 
 def test_a_rule_is_counted_when_it_fires_and_can_be_turned_off():

@@ -1,6 +1,7 @@
 """Our processor under simulstream's own runner and servers, on loopback, with real whisper-tiny."""
 
 import gc
+import itertools
 import json
 import re
 import socket
@@ -83,9 +84,14 @@ def folder(tmp_path_factory, sample):
     return folder
 
 
-def test_the_runner_and_the_http_server_give_the_words_of_run(folder, monkeypatch):
+def test_the_runner_and_the_http_server_give_the_words_of_run(folder, monkeypatch, capsys):
+    # Not run's log, which joins a late part to its word. simulstream's tokens can't.
+    main(["run", "--source", str(folder / "wavs.txt"), "--config", str(folder / "processor.yaml"), "--format=jsonl"])
+    talks = itertools.groupby(map(json.loads, capsys.readouterr().out.splitlines()), lambda word: word["source"])
+    talks = [list(words) for _, words in talks]
+    expected = [(" ".join(word["word"] for word in words), [word["delay_ms"] for word in words]) for words in talks]
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    assert infer(folder / "processor.yaml", folder / "wavs.txt", folder / "direct.jsonl") == timed(folder)
+    assert infer(folder / "processor.yaml", folder / "wavs.txt", folder / "direct.jsonl") == expected
     address = {"hostname": "127.0.0.1", "port": (port := free_port())}
     server = write_yaml(folder / "http.yaml", address | {"pool_size": 1, "ttl": 600})
     client = write_yaml(
@@ -97,7 +103,7 @@ def test_the_runner_and_the_http_server_give_the_words_of_run(folder, monkeypatc
         speech_processor_config=folder / "processor.yaml",
     )
     with serving(command, port):
-        assert infer(client, folder / "wavs.txt", folder / "proxied.jsonl") == timed(folder)
+        assert infer(client, folder / "wavs.txt", folder / "proxied.jsonl") == expected
 
 
 def test_the_official_scorers_read_our_log_and_agree_with_score(folder, tmp_path, capsys):
