@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import soundfile
@@ -89,3 +90,9 @@ def test_calibration_on_a_talk_finds_the_default_heads(model, shared_data, tmp_p
     main(["calibrate", NAME, str(talk), *task, "--output", str(tmp_path / "heads.yaml")])
     found, default = Options(options_file=tmp_path / "heads.yaml"), model.resolve(Options(source_lang="en"))
     assert len(set(found.heads.split(",")) & set(default.heads.split(","))) >= 4 and not found.z_score
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_its_file_does_not_stay_mapped_beside_the_packed_weights(model):
+    model.prepare(Options(source_lang="en"))
+    assert str(model.file("model.safetensors").resolve()) not in Path("/proc/self/maps").read_text()

@@ -25,7 +25,7 @@ def onednn_product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tenso
 class _PackedLinear(nn.Module, ABC):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
-        self.bias = None if bias is None else bias.data
+        self.bias = None if bias is None else bias.data.clone()  # a view would keep the whole checkpoint mapped
         self.weight = weight.new_empty(0)  # some models read their dtype off it
 
     @abstractmethod
@@ -71,7 +71,7 @@ class _HalfWeightLinear(_PackedLinear):
 
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__(weight, bias)
-        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, self.bias)
 
     def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)

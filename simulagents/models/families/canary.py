@@ -1,6 +1,7 @@
 """Canary v2: transcription in 25 European languages, and translation between them and English."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +13,8 @@ from transformers.models.canary.processing_canary import LANGUAGE_CODE_TO_NAME
 from simulagents.audio import Samples
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint, on_device
-from simulagents.models.decoder import Network, Window
-from simulagents.models.families.canary_encoder import CACHES_PER_LAYER, Conformer
-from simulagents.models.freezing import NOTHING_FROZEN, FreezingDecoder, frozen_part
+from simulagents.models.decoder import CrossDecoder, Network, Window
+from simulagents.models.families.canary_encoder import streamline
 from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
@@ -43,17 +43,13 @@ _PUBLISHED_SHAPE = (8, 8)
 _TRANSLATION_DEFAULTS = {"cutoff_ms": 1600, "language_contrast": 0.5}
 
 
-class _CanaryDecoder(FreezingDecoder):
-    samples_per_frame = 1280
-
-
 class Canary(Checkpoint):
     network_class = CanaryForConditionalGeneration
     extractor_class = ParakeetFeatureExtractor
     attention_policy = "streamatt"
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
     precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "bf16"}
-    unused_options = tuple(name for name in Checkpoint.unused_options if name not in ("language_contrast", "freeze_ms"))
+    unused_options = tuple(name for name in Checkpoint.unused_options if name != "language_contrast")
     defaults: ClassVar[dict[str, Any]] = {
         "cutoff_ms": 800,
         "max_audio_ms": 40_000,  # the longest that it was trained on
@@ -108,33 +104,29 @@ class Canary(Checkpoint):
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network = self.network(options)
-        if isinstance(last, _CanaryDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
+        if isinstance(last, CrossDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
             window, states = self._window(audio, last.window.inputs, options), last.states
-            frozen = last.reused if isinstance(last, _CanaryDecoder) else NOTHING_FROZEN
         else:
             window = self.window(audio, options)
             inputs = on_device(window.inputs, network)
-            features, marks = inputs["input_features"], inputs["attention_mask"]
-            caches = CACHES_PER_LAYER * self.config.encoder_config.num_hidden_layers
-            frozen = frozen_part(last, audio, options.freeze_ms, caches)
-            if options.cuda_graphs:
-                states = self.replayed(options)[1](features, marks)[:, : self._positions(window.inputs)]
-            else:
-                states = network.conformer.encode(
-                    features[:, : int(window.inputs["attention_mask"].sum())], frozen.encoder
-                )
+            encode = self.replayed(options)[1] if options.cuda_graphs else partial(self.encode_padded, network)
+            states = encode(inputs["input_features"], inputs["attention_mask"])[:, : self._positions(window.inputs)]
         if options.cuda_graphs:
             return self.padded_decoder(window, options, states)
-        return _CanaryDecoder(network.model.decoder, states, frozen, *self.decoder_parts(window, options))
+        return CrossDecoder(network.model.decoder, states, *self.decoder_parts(window, options))
 
     def pack(self, network: Network) -> None:
         super().pack(network)
-        network.conformer = Conformer(network.model.encoder)
-        for tensor in (*network.parameters(), *network.buffers()):
-            tensor.data = tensor.data.clone()  # any that is a view of the file would keep all 4 GB of it resident
+        streamline(network.model.encoder)
+        # Any tensor that is a view of the file would keep all 4 GB of it resident.
+        for weight in network.parameters():
+            weight.data = weight.data.clone()
+        for module in network.modules():
+            for name, buffer in list(module.named_buffers(recurse=False)):
+                setattr(module, name, buffer.clone())
 
     def replays(self, options: Options) -> bool:
-        return not options.freeze_ms
+        return True
 
     def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
         return network.model.encoder(inputs, attention_mask=marks).last_hidden_state
