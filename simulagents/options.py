@@ -122,7 +122,7 @@ class Options(Section, frozen=True, extra="allow"):
         self._check_together()
 
     def _check_together(self) -> None:
-        if self.layers or self.heads:
+        if (self.layers, self.heads) != (None, None):
             parse_heads(self.layers, self.heads, _MOST_INDICES, _MOST_INDICES)
         parse_rules(self.rules)
         parse_rules(self.without)
@@ -160,6 +160,10 @@ class Options(Section, frozen=True, extra="allow"):
         return {name: value for name, value in self.given.items() if self._sources[name] in _CHOOSERS}
 
     @property
+    def names_head_pairs(self) -> bool:
+        return ":" in (self.heads or "")
+
+    @property
     def is_offline(self) -> bool:
         """Also before defaults are filled: the EM-tok paper adapts to whole utterances."""
         return self.policy == "offline" or (self.policy is None and self.preset == "paper" and bool(self.tta))
@@ -175,7 +179,7 @@ class Options(Section, frozen=True, extra="allow"):
     def filled(self, source: str, defaults: Mapping[str, Any]) -> Self:
         """With `defaults` for what has no value yet. A cutoff in one unit also stands for the other."""
         taken = self._sources.keys() | (_CUTOFFS if _CUTOFFS & self._sources.keys() else set())
-        taken |= {"layers"} if ":" in (self.heads or "") else set()
+        taken |= {"layers"} if self.names_head_pairs else set()
         new = {name: value for name, value in defaults.items() if name not in taken}
         reason = "exact" if self.exact else "preset paper" if self.preset == "paper" else ""
         exact = {name: EXACT[name] for name in new if reason and name in EXACT}

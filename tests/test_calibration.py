@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 import yaml
+from comparisons import logs, write_config
 from test_audio import save
-from test_compare import logs, write_config
 from test_doa import MODEL, RATE, TASK, audio_of, make_talks
 from tiny_checkpoints import save_checkpoint
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import submitit
-from test_compare import results, write_config
+from comparisons import results, write_config
 from test_doa import FLAGS, make_talks
 from test_front_ends import simuleval, simuleval_scores
 

@@ -1,6 +1,5 @@
 """`simulagents compare`, mostly on the test model."""
 
-import csv
 import hashlib
 import json
 import os
@@ -13,7 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import yaml
+from comparisons import logs, results, write_config
 from hypothesis import given
 from hypothesis import strategies as st
 from test_doa import MODEL, make_talks
@@ -38,26 +37,10 @@ def talks(tmp_path_factory):
     return make_talks(tmp_path_factory.mktemp("talks"), seed=5, talks=3, sentences=3)
 
 
-def write_config(folder, talks, systems, **more):
-    test_sets = {"toy": {"path": str(talks), "source_lang": "en", "target_lang": "de"}}
-    config = {"test_sets": test_sets, "options": {"model": str(MODEL), "device": "cpu"}, "systems": systems, **more}
-    (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
-    return ["compare", str(folder / "config.yaml"), "--output", str(folder / "out")]
-
-
-def results(folder):
-    with (folder / "out" / "results.tsv").open(encoding="utf-8") as file:
-        return list(csv.DictReader(file, delimiter="\t"))
-
-
 def unaware(folder):
     return [
         [row[key] for key in ("system", "setting", "bleu", "chrf", "long_yaal", "long_laal")] for row in results(folder)
     ]
-
-
-def logs(folder):
-    return {path: path.read_bytes() for path in (folder / "out").glob("runs/*/*/*/instances.log")}
 
 
 @pytest.fixture(scope="module")

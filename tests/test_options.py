@@ -33,6 +33,7 @@ def test_languages_as_people_write_them(name, code):
         ({"chunk_ms": "1000"}, "chunk_ms must be a valid integer"),
         ({"text_history": "all"}, "text_history must be 'punctuation', 'words' or 'chars'"),
         ({"without": "lop"}, "unknown rule lop; the nearest is loop"),
+        ({"layers": ""}, "layers must be all"),
         ({"beams": True}, "valid integer"),
         ({"tta_lr": float("nan")}, "finite"),
         ({"policy": "mine.py:f", "own": [1]}, "own must be one value, not a list"),

@@ -12,9 +12,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import yaml
+from comparisons import logs, results, write_config
 from scripted import RATE, ScriptedModel, clock, run, scripted_stream, spoken
-from test_compare import ROOT, logs, results, write_config
-from test_doa import MODEL, make_talks
+from test_doa import MODEL, ROOT, make_talks
 from test_scripted_front_ends import front_ends  # noqa: F401
 from tiny_checkpoints import save_checkpoint
 

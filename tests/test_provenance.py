@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import yaml
+from comparisons import logs, results, write_config
 from filelock import FileLock
 from simuleval import cli as simuleval_cli
 from simuleval.evaluator import SentenceLevelEvaluator
-from test_compare import logs, results, write_config
 from test_doa import FLAGS, MODEL, make_talks
 
 import simulagents

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from test_compare import write_config
+from comparisons import write_config
 from test_doa import MODEL, make_talks
 from test_simulstream import free_port, infer, serving, timed, write_yaml
 

@@ -8,8 +8,8 @@ import av
 import numpy as np
 import pytest
 import soundfile
+from comparisons import logs, write_config
 from test_audio import noise, save, tone
-from test_compare import logs, write_config
 from test_doa import FLAGS, make_talks
 from test_front_ends import log_lines, outputs, simuleval
 

@@ -16,7 +16,7 @@ from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError
 from simulagents.models import tap
 from simulagents.models.attention import IMPLEMENTATION
-from simulagents.models.decoder import Network, TappedDecoder, Window
+from simulagents.models.decoder import Network, Window
 from simulagents.models.family import Family
 from simulagents.models.files import CheckpointFiles
 from simulagents.models.hardware import DTYPES, configure_cudnn, device_map
@@ -91,12 +91,9 @@ class Checkpoint(CheckpointFiles, Family):
         return options
 
     def rows_by_head(self, audio: Samples, text: Sequence[int], options: Options) -> Tensor:
-        decoder = self.open(audio, [], options.replace(layers="all", heads="all", cuda_graphs=False))
-        return (
-            decoder.rows_by_head(text)
-            if isinstance(decoder, TappedDecoder)
-            else super().rows_by_head(audio, text, options)
-        )
+        """In one pass. Without `cuda_graphs`, a checkpoint opens a `TappedDecoder`."""
+        decoder: Any = self.open(audio, [], options.replace(layers="all", heads="all", cuda_graphs=False))
+        return decoder.rows_by_head(text)
 
     # Weights.
 

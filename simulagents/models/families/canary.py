@@ -60,7 +60,7 @@ class Canary(Checkpoint):
         if not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE:
             return defaults | {"heads": _ALIGNING_HEADS}
         # The mean of whole layers needs z-scores, which take out the first position.
-        return defaults | {"z_score": ":" not in (options.heads or "")}
+        return defaults | {"z_score": not options.names_head_pairs}
 
     def published(self, options: Options) -> dict[str, Any]:
         return _PUBLISHED
