@@ -19,29 +19,33 @@ from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import read_segmentation, read_source_list
 
 HERE = Path(__file__).parent
-OURS = {"default": [], "fp32": ["--precision", "fp32"], "exact": ["--exact"]}
-PEER = {"peer": [], "peer-tuned": ["--window-seconds", "12", "--context-tokens", "0"]}
+OURS = {"default": [], "fp32": ["--precision=fp32"], "exact": ["--exact"]}
+PEER = {"peer": [], "peer-tuned": ["--window-seconds=12", "--context-tokens=0"]}
+AUTHORS = {"authors": [], "authors-greedy": ["--beams=1"]}
+WHISPER_CPP = {"cpp": [], "cpp-tuned": ["--step=1024", "--length=8192", "--audio-ctx=512", "--no-fallback"]}
 
 
 def command(system: str, args: argparse.Namespace, extra: list[str], files: list[Path], log: Path) -> list:
-    task = [*files, "--model", args.model, "--source-lang", args.source_lang]
+    task, target = [*files, "--model", args.model, "--source-lang", args.source_lang], args.target_lang
     if system in OURS:
         run = [sys.executable, "-m", "simulagents", "run", "--output", log.parent]
-        return [*run, *task, "--target-lang", "en", *OURS[system], *extra]
+        return [*run, *task, "--target-lang", target, *OURS[system], *extra]
+    if system in AUTHORS:
+        script = [sys.executable, HERE / "benchmark_streamatt.py", "--log", log]
+        return [*script, *task, "--target-lang", target, *AUTHORS[system]]
+    if target != "en":
+        raise InputError(f"{system} runs Whisper, which translates into English only")
     if system == "offline":
         return [sys.executable, HERE / "benchmark_offline.py", *task, "--test-set", args.test_set, "--log", log]
-    if args.peer_python is None:
-        raise InputError(f"{system} needs --peer-python; see docs/benchmarks.md")
-    return [
-        args.peer_python,
-        HERE / "benchmark_peer.py",
-        *task,
-        *PEER[system],
-        "--encoder",
-        args.output / "encoder",
-        "--log",
-        log,
-    ]
+    needed = "ggml" if system in WHISPER_CPP else "peer_python"
+    if not vars(args)[needed]:
+        raise InputError(f"{system} needs --{needed.replace('_', '-')}; see docs/benchmarks.md")
+    if system in WHISPER_CPP:
+        flags = [f"--model={args.ggml}", f"--language={args.source_lang}"]
+        flags += ["--translate"] if args.source_lang != target else []
+        return [sys.executable, HERE / "benchmark_whisper_cpp.py", *files, "--log", log, *flags, *WHISPER_CPP[system]]
+    script = [args.peer_python, HERE / "benchmark_peer.py", "--log", log]
+    return [*script, *task, "--encoder", args.output / "encoder", *PEER[system]]
 
 
 def peak_memory_mb(arguments: list) -> float:
@@ -59,8 +63,11 @@ def main() -> None:
     )
     parser.add_argument("test_set", type=Path)
     parser.add_argument("--model", default="openai/whisper-base")
-    parser.add_argument("--source-lang", default="en", help="anything but en is translated into English")
-    parser.add_argument("--systems", nargs="+", choices=[*OURS, *PEER, "offline"], default=["default", *PEER])
+    parser.add_argument("--source-lang", default="en")
+    parser.add_argument("--target-lang", default="en")
+    systems = [*OURS, *PEER, *AUTHORS, *WHISPER_CPP, "offline"]
+    parser.add_argument("--systems", nargs="+", choices=systems, default=["default", *PEER])
+    parser.add_argument("--ggml", type=Path, help="the model's file for whisper.cpp")
     parser.add_argument("--talks", nargs="+", type=int, help="positions in the list, from 0 (default: all)")
     parser.add_argument("--peer-python", help="the Python of an environment that has WhisperLiveKit")
     parser.add_argument("--output", type=Path, required=True, help="folder for each system's log")
@@ -74,7 +81,7 @@ def main() -> None:
     if existing := [log for log in logs.values() if log.exists()]:
         raise InputError(f"{existing[0]} exists; give another --output")
 
-    quality = "wer" if args.source_lang == "en" else "chrf"
+    quality = "wer" if args.source_lang == args.target_lang else "chrf"
     print(f"| System | Compute per second | Against {args.systems[0]} | Peak memory | {quality} | LongYAAL |")
     print("|---|---|---|---|---|---|")
     first = None
@@ -83,7 +90,7 @@ def main() -> None:
         if system in PEER:  # converting its model is no part of its memory
             subprocess.run(command(system, args, extra, [], log), check=True, capture_output=True)
         memory = peak_memory_mb(commands[system])
-        scores = Scores(read_log(log), segmentation, "en", complete=False).summary()
+        scores = Scores(read_log(log), segmentation, args.target_lang, complete=False).summary()
         cost = scores["real_time_factor"]
         first = first or cost
         print(

@@ -25,8 +25,6 @@ from simulagents.models.checkpoint import Checkpoint
 from simulagents.models.hardware import DTYPES
 from simulagents.models.packing import packed
 
-BYTES_PER_WEIGHT = 2  # also in fp32, for a checkpoint that was saved in 16 bits
-
 
 def best_seconds(work: Callable[[], object], repeats: int) -> float:
     times = []
@@ -37,9 +35,10 @@ def best_seconds(work: Callable[[], object], repeats: int) -> float:
     return min(times)
 
 
-def best_rates(dtype: torch.dtype) -> tuple[float, float]:
+def best_rates(precision: str) -> tuple[float, float]:
     """Operations and bytes a second."""
-    square, rows = packed(torch.nn.Linear(1024, 1024, dtype=dtype)), torch.randn(1024, 1024, dtype=dtype)
+    rows = torch.randn(1024, 1024, dtype=DTYPES[precision])
+    square = packed(torch.nn.Linear(1024, 1024, dtype=rows.dtype), int8=precision == "int8")
     uncached = torch.ones(2**27)
     return 2 * 1024**3 / best_seconds(lambda: square(rows), 50), uncached.nbytes / best_seconds(uncached.sum, 10)
 
@@ -55,7 +54,8 @@ def main() -> None:
     assert isinstance(model, Checkpoint), "a model in another process can't be counted"
     audio, options = read_whole(args.talk)[: args.seconds * SAMPLE_RATE], model.prepare(options)
     measured = best_seconds(lambda: Stream(model, options).push(audio), 2)
-    operations_rate, bytes_rate = best_rates(DTYPES[str(options.precision)])
+    operations_rate, bytes_rate = best_rates(str(options.precision))
+    weight_bytes = 1 if options.precision == "int8" else 2  # also in fp32, for a checkpoint that was saved in 16 bits
     totals: Counter[str] = Counter()
 
     def count(operations: int, read: int) -> None:
@@ -64,7 +64,7 @@ def main() -> None:
 
     def count_linear(_: torch.nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor) -> None:
         width = inputs[0].shape[-1]
-        count(2 * output.numel() * width, BYTES_PER_WEIGHT * width * output.shape[-1])
+        count(2 * output.numel() * width, weight_bytes * width * output.shape[-1])
 
     def count_attention(module: Any, query: torch.Tensor, key: torch.Tensor, *rest: Any, **named: Any) -> Any:
         count(4 * query.numel() * key.shape[2], 2 * key.nbytes)

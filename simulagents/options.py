@@ -96,7 +96,7 @@ class Options(Section, frozen=True, extra="allow"):
     tta_forgetting: _Real | None = _option("share of continual adaptation undone before each utterance", le=1)
     seed: _Whole = _option("for the samples that adaptation draws", 0, lt=2**63)
     device: str = _option("auto, cpu, cuda or cuda:N", "auto")
-    precision: Literal["fp32", "fp16", "bf16"] | None = _option("number format (default: by model and device)")
+    precision: Literal["fp32", "fp16", "bf16", "int8"] | None = _option("number format (default: by model and device)")
     cuda_graphs: StrictBool | None = _option("replay passes as CUDA graphs; this has not run on a GPU yet")
     padding_stride: _Whole | None = _option("encode one in this many of Whisper's padding frames", ge=1)
     freeze_ms: _Whole | None = _option("audio is not computed again once this much has followed it; 0 is off")

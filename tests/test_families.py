@@ -20,8 +20,9 @@ from simulagents.engine.search import Search, beam_search, greedy_search
 from simulagents.models import decoder as decoder_module
 from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import on_device
-from simulagents.models.families.canary_encoder import streamline
+from simulagents.models.families.canary_encoder import Conformer, with_linear_layers
 from simulagents.models.family import Family
+from simulagents.models.freezing import LayerCache
 from simulagents.models.lanes import interleave
 
 RATE = 16_000
@@ -180,7 +181,7 @@ def test_a_long_stream_stays_bounded(model, sample):
 
 @pytest.mark.parametrize(
     ("device", "precision"),
-    [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "bf16"))],
+    [("cpu", "bf16"), ("cpu", "int8"), *(pytest.param("cuda", p, marks=pytest.mark.gpu) for p in ("fp32", "bf16"))],
 )
 def test_other_devices_and_precisions_give_nearly_the_same_rows(model, options, sample, device, precision):
     def rows(options):
@@ -315,7 +316,7 @@ def test_streams_in_one_batch_write_what_they_write_alone(model, sample, monkeyp
 
 def test_frozen_audio_keeps_its_keys_and_the_rest_is_computed(model, options, sample):
     if model.config.is_encoder_decoder:
-        pytest.skip("only speech LLMs and Whisper freeze audio")
+        pytest.skip("Whisper and Canary have their own tests of freezing")
     options, search = options.replace(exact=False, freeze_ms=500), search_of(model, options, budget=2)
     greedy_search(last := model.open(sample[: RATE * 7 // 2], [], options), search)
     keys = last._text_cache.layers[-1].keys.clone()
@@ -349,12 +350,46 @@ def test_the_rows_of_all_heads_in_one_pass_equal_those_of_a_pass_for_each(model,
     torch.testing.assert_close(model.rows_by_head(*asked), Family.rows_by_head(model, *asked), atol=1e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("shape", [(1, 9), (2, 301), (1, 4000), (1, 4009)])
-def test_canarys_streamlined_encoder_equals_transformers_for_any_length(folders, shape):
+@pytest.fixture(scope="module")
+def conformer(tmp_path_factory):
+    """Two layers, with biases and statistics that are not the initial zeros and ones."""
+    model = load_model(save_checkpoint("canary", tmp_path_factory.mktemp("conformer")))
+    config = copy.deepcopy(model.config.encoder_config)
+    config.num_hidden_layers = 2
     torch.manual_seed(0)
-    theirs = ParakeetEncoder(load_model(folders["canary"]).config.encoder_config).eval().requires_grad_(False)
-    for weight in theirs.parameters():  # the initial ones would give the distances next to no part
-        weight += 0.4 * torch.rand_like(weight) - 0.2
-    streamline(ours := copy.deepcopy(theirs))
-    features = torch.randn(*shape, 128)
-    torch.testing.assert_close(*(one(features).last_hidden_state for one in (ours, theirs)), atol=1e-4, rtol=1e-3)
+    encoder = ParakeetEncoder(config).eval().requires_grad_(False)
+    for tensor in encoder.state_dict().values():
+        if tensor.is_floating_point():
+            tensor += 0.2 * torch.rand_like(tensor) - 0.1
+    ours = copy.deepcopy(encoder)
+    for layer in ours.layers:
+        with_linear_layers(layer)
+    return encoder, Conformer(ours)
+
+
+@pytest.mark.parametrize(("mel_frames", "frozen"), [(9, 1), (300, 1), (301, 3), (797, 60), (304, 37)])
+def test_our_conformer_equals_transformers_also_after_frozen_frames_of_the_same_audio(conformer, mel_frames, frozen):
+    theirs, ours = conformer
+    features, caches = torch.randn(1, mel_frames, 128), [LayerCache() for _ in range(4)]
+    expected = theirs(features).last_hidden_state
+    torch.testing.assert_close(ours.encode(features, caches), expected, atol=1e-4, rtol=1e-3)
+    rest = ours.encode(features, [cache.first(frozen) for cache in caches])
+    torch.testing.assert_close(rest, expected[:, frozen:], atol=1e-4, rtol=1e-3)
+
+
+def test_canary_encodes_only_what_is_not_frozen_until_the_windows_start_moves(folders, sample):
+    model = load_model(folders["canary"])
+    options, audio = model.prepare(TASK.replace(exact=False, precision="fp32", freeze_ms=1000)), sample[: 4 * RATE]
+
+    def opened(audio, last=None):
+        decoder = model.open(audio, [], options, last)
+        return decoder, decoder.feed(torch.tensor([[*decoder.prompt, 40, 41]]), 3)
+
+    whole, expected = opened(audio)
+    same, outputs = opened(audio.copy(), whole)
+    torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-3)
+    again, outputs = opened(same.window.audio, same)  # as for the contrast with a transcript
+    torch.testing.assert_close(outputs, expected, atol=1e-4, rtol=1e-3)
+    longer, (_, rows) = opened(sample[: 5 * RATE], again)
+    moved, _ = opened(sample[RATE : 5 * RATE], longer)
+    assert [one.states.shape[1] for one in (whole, same, longer, moved)] == [50, 13, 26, 50] and rows.shape[2] == 63

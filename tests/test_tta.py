@@ -20,6 +20,7 @@ from simulagents.cli import main
 from simulagents.engine.search import Search, sample_search
 from simulagents.models.decoder import Window
 from simulagents.models.families.whisper_network import Encoded, WhisperDecoder
+from simulagents.models.freezing import NOTHING_FROZEN
 from simulagents.models.packing import packed
 from simulagents.tta import adapter as adapter_module
 from simulagents.tta.adapter import Adapter
@@ -50,7 +51,13 @@ class Toy:
     def decoder(self):
         window = Window(np.zeros(0), {}, [1, 2], np.arange(5), capacity=LONGEST)
         return WhisperDecoder(
-            self.network, Encoded(self.states, None), window, {}, self.network.proj_out, torch.zeros(3).double()
+            self.network,
+            Encoded(self.states, None),
+            NOTHING_FROZEN,
+            window,
+            {},
+            self.network.proj_out,
+            torch.zeros(3).double(),
         )
 
     def one_by_one(self, candidates):

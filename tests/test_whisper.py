@@ -148,7 +148,7 @@ def distance_from_exact(tiny, sample):
 
 @pytest.mark.parametrize(
     ("device", "precision"),
-    [("cpu", precision) for precision in ("fp32", "bf16", "fp16")]
+    [("cpu", precision) for precision in ("fp32", "bf16", "fp16", "int8")]
     + [pytest.param("cuda", precision, marks=pytest.mark.gpu) for precision in ("fp32", "bf16", "fp16")],
 )
 def test_each_device_and_precision_stays_close_to_fp32(distance_from_exact, device, precision):
@@ -160,7 +160,7 @@ def test_thinned_padding_is_closer_to_exact_than_cut_padding(distance_from_exact
 
 
 def test_the_kept_frames_together_weigh_as_much_as_the_whole_window(tiny, sample):
-    states, bias, _ = convolve(tiny.network(exact(tiny)), tiny.extractor, sample[: 7 * RATE], padding_stride=8)
+    states, bias = convolve(tiny.network(exact(tiny)), tiny.extractor, sample[: 7 * RATE], padding_stride=8)
     assert bias.shape[-1] == states.shape[1] < 600
     assert bias.exp().sum().item() == pytest.approx(1500)
 

@@ -166,6 +166,27 @@ def test_no_word_comes_twice_when_its_tokens_peak_in_one_frame():
     assert run(ScriptedModel(script), 12.3, text_history="words") == [f"w{index}x" for index in range(30)]
 
 
+def test_a_phrase_that_the_speaker_takes_up_again_is_not_lost_when_the_model_starts_afresh():
+    class HearsItOnce(EndsAfterEachSentence):
+        def predict(self, text, start, end):
+            token, time = super().predict(text, start, end)
+            return token, max((other for same, other in self.audible(start, end) if same == token), default=time)
+
+    script = spoken("what is speech translation|.") + spoken(f"speech translation {numbered_words(12)}|.", start=3.1)
+    assert running_text(run(HearsItOnce(script), 9)) == "".join(piece for piece, _ in script)
+
+
+def test_a_model_that_has_lost_its_place_starts_afresh_and_loses_no_word():
+    class Lost(ScriptedModel):
+        def predict(self, text, start, end):
+            token, time = super().predict(text, start, end)
+            return (token, end - 1) if start == 0 and len(text) == 5 else (token, time)
+
+    words = run(Lost(spoken(text := numbered_words(50))), 20.3)
+    assert words == text.split() and words[5].delay_ms <= 7000
+    assert run(Lost(spoken(text)), 20.3, without="stall")[5].delay_ms > 20_000
+
+
 def test_stall_recovery_does_not_depend_on_the_script():
     text = numbered_words(30, 10).replace("word", "மொழிபெயர்ப்பு")
     assert run(EndsAfterEachSentence(spoken(text)), 12.3, policy="offline") == text.replace("|", "").split()

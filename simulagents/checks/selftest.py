@@ -23,8 +23,8 @@ from simulagents.policies.local_agreement import shared_start
 
 _MOST_TOKENS = 48
 # What rounding can explain: a share of the largest attention weight, and a lead in the logits.
-_ROW_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.2}
-_NEAR_TIE = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5}
+_ROW_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.2, "int8": 0.2}
+_NEAR_TIE = {"fp32": 1e-3, "fp16": 0.1, "bf16": 0.5, "int8": 0.5}
 
 
 @contextmanager

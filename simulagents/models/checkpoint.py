@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from transformers.utils.logging import set_tqdm_hook
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.errors import InputError
@@ -120,9 +121,17 @@ class Checkpoint(CheckpointFiles, Family):
             raise too_large
         return network.requires_grad_(False)
 
-    def pack(self, network: Network) -> None:
+    def load_quietly(self, options: Options) -> Network:
+        """`load` without a progress bar."""
+        usual = set_tqdm_hook(lambda bar, args, settings: bar(*args, **settings | {"disable": True}))
+        try:
+            return self.load(options)
+        finally:
+            set_tqdm_hook(usual)
+
+    def pack(self, network: Network, options: Options) -> None:
         """Readies the copy that streams share."""
-        pack_layers(network)
+        pack_layers(network, options.precision == "int8")
 
     def network(self, options: Options) -> Network:
         """The copy that streams share."""
@@ -148,7 +157,7 @@ class Checkpoint(CheckpointFiles, Family):
                 if options.device != "cpu":
                     configure_cudnn()
                 self._networks[key] = network, banned.to(next(network.parameters()).device)
-                self.pack(network)
+                self.pack(network, options)
         return self._networks[key]
 
     def replayed(self, options: Options) -> tuple[PaddedNetwork, ReplayedEncoder]:

@@ -12,10 +12,16 @@ from simulagents.options import Options
 
 logger = logging.getLogger(__name__)
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16, "int8": torch.float32}
 _FIRST_WITH_BF16 = (8, 0)  # earlier GPUs, such as the T4 and the V100, only emulate it
 _HOPPER = 9
 _SHARE_FOR_WEIGHTS = 0.9  # of a GPU's free memory; the rest is for the cache and activations
+
+
+@cache
+def cpu_is_x86() -> bool:
+    """As far as torch has FBGEMM's kernels for it."""
+    return "fbgemm" in torch.backends.quantized.supported_engines
 
 
 @cache
@@ -62,7 +68,9 @@ def choose_hardware(options: Options, precisions: Mapping[str, str]) -> Options:
         raise InputError(problem)
     # Small gradients vanish in fp16.
     precision = "fp32" if options.exact or (options.tta and device != "cpu") else precisions[device.split(":")[0]]
-    if precision == "bf16" and device == "cpu" and not cpu_has_bf16():
+    if options.precision == "int8" and (device != "cpu" or not cpu_is_x86()):
+        raise InputError("precision int8 runs on x86 CPUs only; leave it out")
+    if device == "cpu" and not {"bf16": cpu_has_bf16(), "int8": cpu_is_x86()}.get(precision, True):
         precision = "fp32"
     elif precision == "bf16" and device != "cpu" and torch.cuda.get_device_capability(device) < _FIRST_WITH_BF16:
         precision = "fp16"

@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from simulagents.models.hardware import cpu_has_bf16
+from simulagents.models.hardware import cpu_has_bf16, cpu_is_x86
+from simulagents.models.int8 import BLOCK, int8_product, pack_int8, unpack_int8
 
 # oneDNN and torch each keep a kernel for 1024 shapes. A stream's shapes vary, so memory would grow for hours.
 for _capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -80,17 +81,35 @@ class _HalfWeightLinear(_PackedLinear):
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]
 
 
+class _Int8Linear(_PackedLinear):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__(weight, bias)
+        self._packed = pack_int8(weight)
+
+    def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
+        return int8_product(inputs, self._packed, self.bias)
+
+    def unpacked(self) -> torch.Tensor:
+        return unpack_int8(self._packed)
+
+    @cached_property
+    def transposed(self) -> _PackedLinear:
+        return _OneDnnLinear(self.unpacked().T.contiguous(), None)  # gradients are not rounded
+
+
 def _fits_fp16(weight: torch.Tensor) -> bool:
     """As weights that were saved in 16 bits do. Of bf16, fp16 loses a few that are near zero, but less than the
     rounding of fp32 does in any sum."""
     return bool((weight.half().float() - weight).norm() <= torch.finfo(torch.float32).eps * weight.norm())
 
 
-def packed(linear: nn.Linear) -> nn.Module:
+def packed(linear: nn.Linear, int8: bool = False) -> nn.Module:
     """The fastest layer with these weights. Gradients pass through it, but the weights get none."""
     weight = linear.weight
-    if not weight.is_cpu or "fbgemm" not in torch.backends.quantized.supported_engines:  # not x86
+    if not weight.is_cpu or not cpu_is_x86():
         return linear
+    if int8 and not linear.in_features % BLOCK:
+        return _Int8Linear(weight, linear.bias)
     if weight.dtype == torch.float32:
         return (_HalfWeightLinear if _fits_fp16(weight) else _OneDnnLinear)(weight, linear.bias)
     return _OneDnnLinear(weight, linear.bias) if weight.dtype == torch.bfloat16 and cpu_has_bf16() else linear
@@ -106,11 +125,20 @@ def fuse_norms(network: nn.Module) -> None:
             network.set_submodule(name, fused)
 
 
-def pack_layers(network: nn.Module) -> None:
+def pack_layers(network: nn.Module, int8: bool = False) -> None:
     for convolution in network.modules():
         if isinstance(convolution, nn.Conv2d) and convolution.weight.is_cpu:
             convolution.weight.data = convolution.weight.data.to(memory_format=torch.channels_last)
     for name in [name for name, layer in network.named_modules() if type(layer) is nn.Linear]:
         layer: Any = network.get_submodule(name)
         if layer.weight.numel() >= FEWEST_WEIGHTS:
-            network.set_submodule(name, packed(layer))
+            network.set_submodule(name, packed(layer, int8))
+
+
+def detach_from_file(network: nn.Module) -> None:
+    """Loaded tensors can be views of the checkpoint's file, and any one of them keeps all of it mapped."""
+    for weight in network.parameters():
+        weight.data = weight.data.clone()
+    for module in network.modules():
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, buffer.clone())

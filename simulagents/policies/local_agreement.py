@@ -7,7 +7,7 @@ from itertools import takewhile
 from simulagents.policies import Proposal
 
 
-def shared_start(one: Sequence[int], other: Sequence[int]) -> int:
+def shared_start(one: Sequence[object], other: Sequence[object]) -> int:
     return sum(takewhile(bool, map(operator.eq, one, other, strict=False)))
 
 

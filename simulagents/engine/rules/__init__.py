@@ -26,6 +26,7 @@ RULES: list[tuple[str, Stage, Rule]] = [
     ("early-stop", "count", timing.ignore_later_tokens),
     ("loop", "count", endings.close_loop),
     ("stall", "count", endings.restart_after_stall),
+    ("stall", "count", endings.restart_when_lost),
     ("last-word", "count", endings.close_at_a_pause),
     ("early-word", "words", timing.trust_the_next_token),
     ("number", "words", timing.hold_number),

@@ -86,7 +86,21 @@ def restart_after_stall(step: Decision) -> Changes:
     # One token of digits can stand for seconds of speech.
     is_strict = step.flush and not ends_with_number(step.vocabulary.text(step.tokens))
     stalled = step.history.speech_after(step.reached) > (LAST_WORD if is_strict else _STALL)
-    return {"closed": True, "afresh": True, "again": True} if stalled else None
+    # If the speaker has said the written words again, they now attend there, and that speech is still to be written.
+    peaks = [*map(min, step.history.peaks, step.peaks), *step.peaks[step.known :]]
+    return {"closed": True, "afresh": True, "again": True, "peaks": peaks} if stalled else None
+
+
+def restart_when_lost(step: Decision) -> Changes:
+    """A model that has lost its place attends to the newest audio at each step, so its next word is never due."""
+    if step.flush or step.count or not (step.known and step.due) or step.due[0] < step.horizon:
+        return None
+    history, peaks = step.history, step.peaks[: step.known]
+    reached = max(*history.peaks, *peaks)
+    if are_stuck(peaks) or history.speech_after(reached) - history.speech_after(max(step.horizon, reached)) <= _STALL:
+        return None
+    hypothesis = replace(step.hypothesis, tokens=[], ending="end")
+    return {"hypothesis": hypothesis, "peaks": peaks, "closed": True, "afresh": True, "again": True}
 
 
 def close_at_a_pause(step: Decision) -> Changes:

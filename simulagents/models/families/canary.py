@@ -1,7 +1,6 @@
 """Canary v2: transcription in 25 European languages, and translation between them and English."""
 
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,8 +12,10 @@ from transformers.models.canary.processing_canary import LANGUAGE_CODE_TO_NAME
 from simulagents.audio import Samples
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint, on_device
-from simulagents.models.decoder import CrossDecoder, Network, Window
-from simulagents.models.families.canary_encoder import streamline
+from simulagents.models.decoder import Network, Window
+from simulagents.models.families.canary_encoder import CACHES_PER_LAYER, Conformer, with_linear_layers
+from simulagents.models.freezing import NOTHING_FROZEN, FreezingDecoder, frozen_part
+from simulagents.models.packing import detach_from_file, pack_layers
 from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
@@ -40,7 +41,13 @@ _PUBLISHED = {
     "max_audio_ms": 160_000,
 }
 _PUBLISHED_SHAPE = (8, 8)
-_TRANSLATION_DEFAULTS = {"cutoff_ms": 1600, "language_contrast": 0.5}
+_LAYERS_AT_A_TIME = 8
+_FREEZE_MS = 3000  # with 1 s, chrF falls by 10
+_TRANSLATION_DEFAULTS = {"cutoff_ms": 1500, "language_contrast": 0.5}
+
+
+class _CanaryDecoder(FreezingDecoder):
+    samples_per_frame = 1280
 
 
 class Canary(Checkpoint):
@@ -48,8 +55,8 @@ class Canary(Checkpoint):
     extractor_class = ParakeetFeatureExtractor
     attention_policy = "streamatt"
     history_lengths: ClassVar[dict[str, int]] = {"punctuation": 10, "words": 20, "chars": 100}
-    precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "bf16"}
-    unused_options = tuple(name for name in Checkpoint.unused_options if name != "language_contrast")
+    precisions: ClassVar[dict[str, str]] = {"cuda": "bf16", "cpu": "int8"}
+    unused_options = tuple(name for name in Checkpoint.unused_options if name not in ("language_contrast", "freeze_ms"))
     defaults: ClassVar[dict[str, Any]] = {
         "cutoff_ms": 800,
         "max_audio_ms": 40_000,  # the longest that it was trained on
@@ -57,6 +64,8 @@ class Canary(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if options.source_lang != options.target_lang else {})
+        # On a GPU, the encoder's time goes into launching kernels, however few the frames.
+        defaults |= {"freeze_ms": _FREEZE_MS if options.device == "cpu" and not options.cuda_graphs else 0}
         if not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE:
             return defaults | {"heads": _ALIGNING_HEADS}
         # The mean of whole layers needs z-scores, which take out the first position.
@@ -104,29 +113,40 @@ class Canary(Checkpoint):
 
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         network = self.network(options)
-        if isinstance(last, CrossDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
+        if isinstance(last, _CanaryDecoder | PaddedDecoder) and last.window.audio is audio and last.states is not None:
             window, states = self._window(audio, last.window.inputs, options), last.states
+            frozen = last.reused if isinstance(last, _CanaryDecoder) else NOTHING_FROZEN
         else:
             window = self.window(audio, options)
             inputs = on_device(window.inputs, network)
-            encode = self.replayed(options)[1] if options.cuda_graphs else partial(self.encode_padded, network)
-            states = encode(inputs["input_features"], inputs["attention_mask"])[:, : self._positions(window.inputs)]
+            features, marks = inputs["input_features"], inputs["attention_mask"]
+            caches = CACHES_PER_LAYER * self.config.encoder_config.num_hidden_layers
+            frozen = frozen_part(last, audio, options.freeze_ms, caches)
+            if options.cuda_graphs:
+                states = self.replayed(options)[1](features, marks)[:, : self._positions(window.inputs)]
+            else:
+                states = network.conformer.encode(
+                    features[:, : int(window.inputs["attention_mask"].sum())], frozen.encoder
+                )
         if options.cuda_graphs:
             return self.padded_decoder(window, options, states)
-        return CrossDecoder(network.model.decoder, states, *self.decoder_parts(window, options))
+        return _CanaryDecoder(network.model.decoder, states, frozen, *self.decoder_parts(window, options))
 
-    def pack(self, network: Network) -> None:
-        super().pack(network)
-        streamline(network.model.encoder)
-        # Any tensor that is a view of the file would keep all 4 GB of it resident.
-        for weight in network.parameters():
-            weight.data = weight.data.clone()
-        for module in network.modules():
-            for name, buffer in list(module.named_buffers(recurse=False)):
-                setattr(module, name, buffer.clone())
+    def pack(self, network: Network, options: Options) -> None:
+        layers, int8 = network.model.encoder.layers, options.precision == "int8"
+        for first in range(0, len(layers), _LAYERS_AT_A_TIME):
+            # What is read of the 4 GB file stays resident while any view of it lives, so each part maps it anew.
+            part = (self.load_quietly(options) if int8 else network).model.encoder.layers[first:][:_LAYERS_AT_A_TIME]
+            for number, layer in enumerate(part, first):
+                pack_layers(with_linear_layers(layer), int8)
+                detach_from_file(layer)
+                layers[number] = layer
+        super().pack(network, options)
+        detach_from_file(network)
+        network.conformer = Conformer(network.model.encoder)
 
     def replays(self, options: Options) -> bool:
-        return True
+        return not options.freeze_ms
 
     def encode_padded(self, network: Network, inputs: Tensor, marks: Tensor) -> Tensor:
         return network.model.encoder(inputs, attention_mask=marks).last_hidden_state

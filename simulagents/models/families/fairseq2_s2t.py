@@ -121,6 +121,8 @@ class Fairseq2S2t(Family):
 
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options)
+        if options.precision == "int8":
+            raise InputError(f"{self.name} has no precision int8; leave it out")
         most = self._facts.audio_positions * _SAMPLES_PER_POSITION // SAMPLES_PER_MS
         if (options.max_audio_ms or 0) > most:
             raise InputError(f"max_audio_ms can't exceed {most} for {self.name}")

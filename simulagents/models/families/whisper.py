@@ -18,12 +18,12 @@ from simulagents.models.decoder import Network, Window
 from simulagents.models.families.whisper_network import (
     SAMPLES_PER_FRAME,
     Encoded,
-    LayerCache,
     WhisperDecoder,
     convolve,
     decode,
     transform,
 )
+from simulagents.models.freezing import NOTHING_FROZEN, Frozen, LayerCache, frozen_part
 from simulagents.models.padded import as_bias
 from simulagents.models.protocols import Decoder
 from simulagents.options import RULE_NAMES, Options
@@ -175,16 +175,11 @@ class Whisper(Checkpoint):
     def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
         if options.cuda_graphs:
             return self._open_padded(audio, context, options)
-        caches = [LayerCache() for _ in range(self.config.encoder_layers if options.freeze_ms else 0)]
-        frozen = last.frozen(audio, options.freeze_ms) if isinstance(last, WhisperDecoder) else None
-        decoder = self.decoder_on(
-            self._encode(audio, options, frozen.encoder if frozen else caches), audio, context, options
-        )
-        decoder.inherit(frozen.decoder if frozen else [])
-        return decoder
+        frozen = frozen_part(last, audio, options.freeze_ms, self.config.encoder_layers)
+        return self.decoder_on(self._encode(audio, options, frozen.encoder), audio, context, options, frozen=frozen)
 
     def _open_padded(self, audio: Samples, context: Sequence[int], options: Options) -> Decoder:
-        states, bias, _ = convolve(self.network(options), self.extractor, audio, options.padding_stride or 1)
+        states, bias = convolve(self.network(options), self.extractor, audio, options.padding_stride or 1)
         frames = states.new_ones(states.shape[:2]) if bias is None else bias.exp().view(1, -1)
         states = self.replayed(options)[1](states, frames)[:, : frames.shape[1]]
         return self.padded_decoder(self._window(audio, self._prompt(context, options), {}), options, states, frames)
@@ -201,16 +196,24 @@ class Whisper(Checkpoint):
         return decode(network.model.decoder, embedded, positions, mask, Encoded(embedded[:, :1], None))
 
     def decoder_on(
-        self, encoded: Encoded, audio: Samples, context: Sequence[int], options: Options, tapped: bool = True
+        self,
+        encoded: Encoded,
+        audio: Samples,
+        context: Sequence[int],
+        options: Options,
+        tapped: bool = True,
+        frozen: Frozen = NOTHING_FROZEN,
     ) -> WhisperDecoder:
         window = self._window(audio, self._prompt(context, options), {})  # `convolve` needs no 30 s of features
         _, heads, output, banned = self.decoder_parts(window, options)
-        return WhisperDecoder(self.network(options), encoded, window, heads if tapped else {}, output, banned)
+        return WhisperDecoder(self.network(options), encoded, frozen, window, heads if tapped else {}, output, banned)
 
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
         window, _, output, banned = self.decoder_parts(self._window(audio, [self._start], {}), options)
         encoded = self._encode(audio, options)
-        decoder = WhisperDecoder(self.network(options), encoded, window, {}, output, torch.zeros_like(banned))
+        decoder = WhisperDecoder(
+            self.network(options), encoded, NOTHING_FROZEN, window, {}, output, torch.zeros_like(banned)
+        )
         logits, _ = decoder.feed(torch.tensor([[self._start]]), 1)
         probability, best = logits[0, 0, list(self._language_tokens.values())].softmax(0).max(0)
         return list(self._language_tokens)[int(best)], float(probability)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -13,7 +12,8 @@ from transformers import WhisperFeatureExtractor
 
 from simulagents.audio import Samples
 from simulagents.models.attention import Attended
-from simulagents.models.decoder import CrossDecoder, Network
+from simulagents.models.decoder import Network
+from simulagents.models.freezing import FreezingDecoder, Frozen, LayerCache
 
 SAMPLES_PER_FRAME = 320
 # Padding frames that are never thinned: the model finds the end of speech and of its input there.
@@ -34,30 +34,9 @@ def thinned_frames(real: int, total: int, stride: int) -> tuple[torch.Tensor, to
     return edges[:-1] + counts // 2, counts
 
 
-@dataclass
-class LayerCache:
-    """What a layer of transformers needs of a cache. Its own kinds want a layer index, which the encoder lacks."""
-
-    keys: torch.Tensor | None = None
-    values: torch.Tensor | None = None
-
-    def __len__(self) -> int:
-        return 0 if self.keys is None else self.keys.shape[2]
-
-    def first(self, frames: int) -> LayerCache:
-        return LayerCache(*(None if held is None else held[:, :, :frames] for held in (self.keys, self.values)))
-
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.keys is not None and self.values is not None:
-            keys, values = torch.cat([self.keys, keys], 2), torch.cat([self.values, values], 2)
-        self.keys, self.values = keys, values
-        return keys, values
-
-
 class Encoded(NamedTuple):
     states: torch.Tensor
     bias: torch.Tensor | None  # on attention scores: it lets a kept padding frame count for those it replaces
-    caches: Sequence[LayerCache] = ()
 
 
 def convolve(network: Network, extractor: WhisperFeatureExtractor, audio: Samples, padding_stride: int) -> Encoded:
@@ -85,7 +64,7 @@ def transform(network: Network, convolved: Encoded, caches: Sequence[LayerCache]
     hidden = convolved.states[:, len(caches[0]) if caches else 0 :]
     for layer, cache in zip_longest(encoder.layers, caches):
         hidden = layer(hidden, convolved.bias, cache=cache)
-    return Encoded(encoder.layer_norm(hidden), convolved.bias, caches)
+    return Encoded(encoder.layer_norm(hidden), convolved.bias)
 
 
 def decode(
@@ -98,32 +77,13 @@ def decode(
     return decoder.layer_norm(hidden)
 
 
-class Frozen(NamedTuple):
-    """The keys and values of the first frames, in each layer's self-attention and cross-attention."""
-
-    encoder: list[LayerCache]
-    decoder: list[LayerCache]
-
-
-class WhisperDecoder(CrossDecoder):
+class WhisperDecoder(FreezingDecoder):
     batches = True
+    samples_per_frame, frame_step = SAMPLES_PER_FRAME, _FRAME_STEP
 
-    def __init__(self, network: Network, encoded: Encoded, *common: Any) -> None:
-        super().__init__(network.model.decoder, encoded.states, *common)
+    def __init__(self, network: Network, encoded: Encoded, frozen: Frozen, *common: Any) -> None:
+        super().__init__(network.model.decoder, encoded.states, frozen, *common)
         self.encoded = encoded
-
-    def frozen(self, audio: Samples, freeze_ms: int | None) -> Frozen | None:
-        """What a decoder of `audio` need not compute again."""
-        samples = self.window.frozen_samples(audio, freeze_ms) if self.encoded.caches else 0
-        if not (frames := samples // SAMPLES_PER_FRAME // _FRAME_STEP * _FRAME_STEP):
-            return None
-        cross = [LayerCache(layer.keys[:1], layer.values[:1]) for layer in self._cache.cross_attention_cache.layers]
-        return Frozen(*([cache.first(frames) for cache in caches] for caches in (self.encoded.caches, cross)))
-
-    def inherit(self, frozen: Sequence[LayerCache]) -> None:
-        """The first pass appends the keys and values of this decoder's states to those of the frozen frames."""
-        for index, cache in enumerate(frozen):
-            self._cache.cross_attention_cache.update(cache.keys, cache.values, index)
 
     def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
         start, end = self._fed, self._fed + tokens.shape[1]
