@@ -19,7 +19,7 @@ from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import read_segmentation, read_source_list
 
 HERE = Path(__file__).parent
-OURS = {"default": [], "fp32": ["--precision=fp32"], "exact": ["--exact"]}
+OURS = {"default": [], "exact": ["--exact"]} | {name: [f"--precision={name}"] for name in ("fp32", "int8")}
 PEER = {"peer": [], "peer-tuned": ["--window-seconds=12", "--context-tokens=0"]}
 AUTHORS = {"authors": [], "authors-greedy": ["--beams=1"]}
 WHISPER_CPP = {"cpp": [], "cpp-tuned": ["--step=1024", "--length=8192", "--audio-ctx=512", "--no-fallback"]}

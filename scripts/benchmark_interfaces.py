@@ -51,6 +51,7 @@ FEATURES: dict[str, dict] = {
     "a glossary": {"terms": ", ".join(f"Name{number}" for number in range(20))},
     "continual adaptation": {"tta": "em-tok-b"},
     "no freezing": {"freeze_ms": 0},
+    "int8": {"precision": "int8"},
     "fp32": {"precision": "fp32"},
     "exact": {"exact": True},
 }

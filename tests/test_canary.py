@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 import soundfile
+import torch
 
 from simulagents import Options, Stream, load_model, running_text
 from simulagents.audio.decoding import read_whole
 from simulagents.cli import main
+from simulagents.engine.search import Search, greedy_search
 from simulagents.models.families import canary
 
 pytestmark = [pytest.mark.canary, pytest.mark.timeout(1800)]
@@ -83,6 +85,22 @@ def test_the_preset_paper_writes_what_the_authors_class_writes(model, shared_dat
     assert running_text(words).strip() == theirs["prediction"]
     assert [word.delay_ms for word in words if word.spaced] == theirs["delays"]  # their log times a word by its start
     assert len(words) > 30 and stream.history.start > 5 * RATE  # so history selection has had its part
+
+
+@torch.inference_mode()
+def test_in_int8_the_next_token_has_nearly_the_probabilities_of_fp32(model, shared_data):
+    audio = read_whole(shared_data / "mcif-en" / "audio" / "ccpXHNfaoy.flac")[22 * RATE :][: 10 * RATE]
+    task = Options(source_lang="en", target_lang="de", device="cpu")
+    fp32, int8 = (model.prepare(task.replace(precision=name)) for name in ("fp32", "int8"))
+    text = greedy_search(model.open(audio, [], fp32), Search([], model.vocabulary.end_tokens, 60)).tokens
+
+    def log_probs(options):
+        decoder = model.open(audio, [], options)
+        return decoder.feed(torch.tensor([decoder.prompt + text]), len(text))[0][0].log_softmax(-1).clamp(min=-50)
+
+    exact = log_probs(fp32)
+    # Without the rotation it is about 0.03.
+    assert len(text) > 20 and 0 < (exact.exp() * (exact - log_probs(int8))).sum(-1).mean() < 0.015
 
 
 def test_calibration_on_a_talk_finds_the_default_heads(model, shared_data, tmp_path):

@@ -53,7 +53,7 @@ def unpack_int8(packed: Any) -> Tensor:
 def int8_product(inputs: Tensor, packed: Any, bias: Tensor | None) -> Tensor:
     turned = _turned(inputs, _rotation())
     scales = _largest(turned)
-    product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32(
-        turned.div_(scales), 1 / _LARGEST_INPUT, _LARGEST_INPUT + 1, packed
-    )
+    # Without `_op`, torch would search the arguments in Python at each call, which takes as long as a small product.
+    kernel = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32._op
+    product = kernel(turned.div_(scales), 1 / _LARGEST_INPUT, _LARGEST_INPUT + 1, packed)
     return product.mul_(scales) if bias is None else torch.addcmul(bias, product, scales, out=product)

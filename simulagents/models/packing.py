@@ -75,7 +75,7 @@ class _HalfWeightLinear(_PackedLinear):
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, self.bias)
 
     def multiply(self, inputs: torch.Tensor) -> torch.Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(inputs, self._packed)
+        return torch.ops.quantized.linear_dynamic_fp16._op(inputs, self._packed)  # as in `int8_product`
 
     def unpacked(self) -> torch.Tensor:
         return torch.ops.quantized.linear_unpack_fp16(self._packed)[0]

@@ -87,7 +87,7 @@ def restart_after_stall(step: Decision) -> Changes:
     is_strict = step.flush and not ends_with_number(step.vocabulary.text(step.tokens))
     stalled = step.history.speech_after(step.reached) > (LAST_WORD if is_strict else _STALL)
     # If the speaker has said the written words again, they now attend there, and that speech is still to be written.
-    peaks = [*map(min, step.history.peaks, step.peaks), *step.peaks[step.known :]]
+    peaks = [*map(min, step.history.peaks, step.peaks, strict=False), *step.peaks[step.known :]]
     return {"closed": True, "afresh": True, "again": True, "peaks": peaks} if stalled else None
 
 
