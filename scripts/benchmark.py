@@ -19,7 +19,8 @@ from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import read_segmentation, read_source_list
 
 HERE = Path(__file__).parent
-OURS = {"default": [], "exact": ["--exact"]} | {name: [f"--precision={name}"] for name in ("fp32", "int8")}
+OURS = {"default": [], "exact": ["--exact"], "frozen": ["--freeze-ms=3000"]}
+OURS |= {name: [f"--precision={name}"] for name in ("fp32", "int8")}
 PEER = {"peer": [], "peer-tuned": ["--window-seconds=12", "--context-tokens=0"]}
 AUTHORS = {"authors": [], "authors-greedy": ["--beams=1"]}
 WHISPER_CPP = {"cpp": [], "cpp-tuned": ["--step=1024", "--length=8192", "--audio-ctx=512", "--no-fallback"]}

@@ -176,15 +176,18 @@ def test_a_phrase_that_the_speaker_takes_up_again_is_not_lost_when_the_model_sta
     assert running_text(run(HearsItOnce(script), 9)) == "".join(piece for piece, _ in script)
 
 
-def test_a_model_that_has_lost_its_place_starts_afresh_and_loses_no_word():
+@pytest.mark.parametrize("astray", [{10}, {11}, {9, 10}], ids=["a word", "its second part", "the written one too"])
+def test_a_model_that_has_lost_its_place_starts_afresh_and_loses_no_word(astray):
     class Lost(ScriptedModel):
         def predict(self, text, start, end):
             token, time = super().predict(text, start, end)
-            return (token, end - 1) if start == 0 and len(text) == 5 else (token, time)
+            is_lost = start == 0 and len(text) in astray and (len(text) >= 10 or end > 4 * RATE)
+            return token, end - 1 if is_lost else time
 
-    words = run(Lost(spoken(text := numbered_words(50))), 20.3)
+    script = spoken((text := numbered_words(50)).replace("word", "wo|rd"))
+    words = run(Lost(script), 20.3)
     assert words == text.split() and words[5].delay_ms <= 7000
-    assert run(Lost(spoken(text)), 20.3, without="stall")[5].delay_ms > 20_000
+    assert run(Lost(script), 20.3, without="stall")[5].delay_ms > 20_000
 
 
 def test_stall_recovery_does_not_depend_on_the_script():

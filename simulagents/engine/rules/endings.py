@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
 from simulagents.engine.contrast import stays_in_source
@@ -78,6 +79,12 @@ def are_stuck(peaks: Sequence[int]) -> bool:
     return max(Counter(peaks).values(), default=0) > max(len(peaks) // 2, _TOKENS_OF_A_WORD)
 
 
+def _afresh(step: Decision) -> dict[str, Any]:
+    """The written words may by now attend to later speech, as when it repeats them. That is still to be written."""
+    peaks = [*map(min, step.history.peaks, step.peaks, strict=False), *step.peaks[step.known :]]
+    return {"closed": True, "afresh": True, "again": True, "peaks": peaks}
+
+
 def restart_after_stall(step: Decision) -> Changes:
     """A model that ends its text with much speech left starts afresh on that speech."""
     # Stuck peaks don't tell how far the text has got, and starting afresh would repeat it.
@@ -85,22 +92,20 @@ def restart_after_stall(step: Decision) -> Changes:
         return None
     # One token of digits can stand for seconds of speech.
     is_strict = step.flush and not ends_with_number(step.vocabulary.text(step.tokens))
-    stalled = step.history.speech_after(step.reached) > (LAST_WORD if is_strict else _STALL)
-    # If the speaker has said the written words again, they now attend there, and that speech is still to be written.
-    peaks = [*map(min, step.history.peaks, step.peaks, strict=False), *step.peaks[step.known :]]
-    return {"closed": True, "afresh": True, "again": True, "peaks": peaks} if stalled else None
+    return _afresh(step) if step.history.speech_after(step.reached) > (LAST_WORD if is_strict else _STALL) else None
 
 
 def restart_when_lost(step: Decision) -> Changes:
     """A model that has lost its place attends to the newest audio at each step, so its next word is never due."""
-    if step.flush or step.count or not (step.known and step.due) or step.due[0] < step.horizon:
+    history, horizon = step.history, step.horizon
+    if step.ending != "withheld" or not step.known or step.due[step.count] < horizon or are_stuck(history.peaks):
         return None
-    history, peaks = step.history, step.peaks[: step.known]
-    reached = max(*history.peaks, *peaks)
-    if are_stuck(peaks) or history.speech_after(reached) - history.speech_after(max(step.horizon, reached)) <= _STALL:
+    reached = max(history.peaks)
+    unwritten = history.speech_after(reached) - history.speech_after(max(horizon, reached))
+    if unwritten <= _STALL or any(border <= step.count for border in step.borders()):
         return None
-    hypothesis = replace(step.hypothesis, tokens=[], ending="end")
-    return {"hypothesis": hypothesis, "peaks": peaks, "closed": True, "afresh": True, "again": True}
+    nothing = replace(step.hypothesis, tokens=[], ending="end")
+    return _afresh(replace(step, peaks=step.peaks[: step.known])) | {"hypothesis": nothing, "count": 0}
 
 
 def close_at_a_pause(step: Decision) -> Changes:

@@ -42,8 +42,7 @@ _PUBLISHED = {
 }
 _PUBLISHED_SHAPE = (8, 8)
 _LAYERS_AT_A_TIME = 8
-_FREEZE_MS = 3000  # with 1 s, chrF falls by 10
-_TRANSLATION_DEFAULTS = {"cutoff_ms": 1500, "language_contrast": 0.5}
+_TRANSLATION_DEFAULTS = {"cutoff_ms": 1600, "language_contrast": 0.5}
 
 
 class _CanaryDecoder(FreezingDecoder):
@@ -64,8 +63,6 @@ class Canary(Checkpoint):
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         defaults = self.defaults | (_TRANSLATION_DEFAULTS if options.source_lang != options.target_lang else {})
-        # On a GPU, the encoder's time goes into launching kernels, however few the frames.
-        defaults |= {"freeze_ms": _FREEZE_MS if options.device == "cpu" and not options.cuda_graphs else 0}
         if not (options.layers or options.heads) and self.attention_shape() == _PUBLISHED_SHAPE:
             return defaults | {"heads": _ALIGNING_HEADS}
         # The mean of whole layers needs z-scores, which take out the first position.
