@@ -99,7 +99,6 @@ def test_in_int8_the_next_token_has_nearly_the_probabilities_of_fp32(model, shar
         return decoder.feed(torch.tensor([decoder.prompt + text]), len(text))[0][0].log_softmax(-1).clamp(min=-50)
 
     exact = log_probs(fp32)
-    # Without the rotation it is about 0.03.
     assert len(text) > 20 and 0 < (exact.exp() * (exact - log_probs(int8))).sum(-1).mean() < 0.015
 
 

@@ -97,8 +97,8 @@ def restart_after_stall(step: Decision) -> Changes:
 
 def restart_when_lost(step: Decision) -> Changes:
     """A model that has lost its place attends to the newest audio at each step, so its next word is never due."""
-    history, horizon = step.history, step.horizon
-    if step.ending != "withheld" or not step.known or step.due[step.count] < horizon or are_stuck(history.peaks):
+    history, horizon, withheld = step.history, step.horizon, step.due[step.count : len(step.hypothesis.tokens)]
+    if not (withheld and step.known) or withheld[0] < horizon or are_stuck(history.peaks):
         return None
     reached = max(history.peaks)
     unwritten = history.speech_after(reached) - history.speech_after(max(horizon, reached))
