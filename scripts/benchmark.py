@@ -38,13 +38,14 @@ def command(system: str, args: argparse.Namespace, extra: list[str], files: list
         raise InputError(f"{system} runs Whisper, which translates into English only")
     if system == "offline":
         return [sys.executable, HERE / "benchmark_offline.py", *task, "--test-set", args.test_set, "--log", log]
-    needed = "ggml" if system in WHISPER_CPP else "peer_python"
-    if not vars(args)[needed]:
-        raise InputError(f"{system} needs --{needed.replace('_', '-')}; see docs/benchmarks.md")
     if system in WHISPER_CPP:
+        if args.ggml is None:
+            raise InputError(f"{system} needs --ggml; see docs/benchmarks.md")
         flags = [f"--model={args.ggml}", f"--language={args.source_lang}"]
         flags += ["--translate"] if args.source_lang != target else []
         return [sys.executable, HERE / "benchmark_whisper_cpp.py", *files, "--log", log, *flags, *WHISPER_CPP[system]]
+    if args.peer_python is None:
+        raise InputError(f"{system} needs --peer-python; see docs/benchmarks.md")
     script = [args.peer_python, HERE / "benchmark_peer.py", "--log", log]
     return [*script, *task, "--encoder", args.output / "encoder", *PEER[system]]
 

@@ -367,7 +367,9 @@ def conformer(tmp_path_factory):
     return encoder, Conformer(ours)
 
 
-@pytest.mark.parametrize(("mel_frames", "frozen"), [(9, 1), (300, 1), (301, 3), (797, 60), (304, 37)])
+@pytest.mark.parametrize(
+    ("mel_frames", "frozen"), [(9, 1), (300, 1), (301, 3), (304, 37), (797, 60), (4000, 9), (4009, 460)]
+)
 def test_our_conformer_equals_transformers_also_after_frozen_frames_of_the_same_audio(conformer, mel_frames, frozen):
     theirs, ours = conformer
     features, caches = torch.randn(1, mel_frames, 128), [LayerCache() for _ in range(4)]
