@@ -23,6 +23,7 @@ import yaml
 from simulagents import Options, Stream, load_model
 from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_whole, write_wav
+from simulagents.errors import InputError
 from simulagents.flags import add_option_flags, options_from
 from simulagents.models.lanes import interleave
 from simulagents.policies.loading import BUILT_IN
@@ -51,6 +52,7 @@ FEATURES: dict[str, dict] = {
     "a glossary": {"terms": ", ".join(f"Name{number}" for number in range(20))},
     "continual adaptation": {"tta": "em-tok-b"},
     "no freezing": {"freeze_ms": 0},
+    "frozen": {"freeze_ms": 3000},
     "int8": {"precision": "int8"},
     "fp32": {"precision": "fp32"},
     "exact": {"exact": True},
@@ -107,7 +109,10 @@ def time_features(audio: Samples, options: Options, names: list[str], batch: int
 
     print(f"| Setting | Compute per second |\n|---|---|\n| defaults | {cost(options):.3f} s |", flush=True)
     for name in names:
-        print(f"| {name} | {cost(options.replace(**FEATURES[name])):.3f} s |", flush=True)
+        try:
+            print(f"| {name} | {cost(options.replace(**FEATURES[name])):.3f} s |", flush=True)
+        except InputError as refusal:
+            print(f"| {name} | {refusal} |", flush=True)
     if batch > 1:
         print(f"| {batch} in a batch | {cost(options, batch):.3f} s |")
 
