@@ -12,13 +12,22 @@ class InputError(ValueError):
 
 
 _SELF_EXPLAINING = (InputError, OSError, FloatingPointError)
+_NEAR = 0.65  # two swapped letters of three
+_FEW = 12  # names that a message can list
 _KEPT = 400  # characters at each end of a long message
 _NO_MEMORY = re.compile(r"out of memory|_ALLOC_FAILED|can't allocate memory", re.IGNORECASE)
 
 
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """None unless it could be a slip. The dashes of flags make no two alike."""
+    by_stem = {one.lstrip("-"): one for one in known}
+    return next((by_stem[stem] for stem in difflib.get_close_matches(name.lstrip("-"), by_stem, cutoff=_NEAR)), None)
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0)
-    return InputError(f"unknown {kind} {name}; the nearest is {nearest[0]}")
+    if near := nearest(name, known := list(known)):
+        return InputError(f"unknown {kind} {name}; the nearest is {near}")
+    return InputError(f"unknown {kind} {name}" + f"; there are {', '.join(known)}" * (0 < len(known) <= _FEW))
 
 
 def shown(value: object) -> str:
@@ -26,7 +35,7 @@ def shown(value: object) -> str:
     return f"a {type(value).__name__}" if isinstance(value, list | dict) else repr(value)
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: BaseException | str) -> str:
     """Of a length that can be read. What is left out of the middle is the user's own text."""
     line = " ".join(str(error).split())
     return line if len(line) <= 2 * _KEPT else f"{line[:_KEPT]} ... {line[-_KEPT:]}"

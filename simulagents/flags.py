@@ -1,6 +1,6 @@
 """Command-line pieces that `simuleval` and `simulagents` share."""
 
-from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, HelpFormatter, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,13 +14,35 @@ from simulagents.files.settings import parse_settings
 from simulagents.options import OPTION_NAMES, Options
 from simulagents.policies.loading import load_policy
 
+MAIN, FILES = "most used", "recordings, references and output"
+_POLICY, _INSPECTION = "policy and latency", "looking into a run"
+_MAIN_OPTIONS = ("source_lang", "target_lang", "model", "policy", "cutoff_ms", "preset")
+# The other options, by the first field of each group.
+_GROUP_STARTS = {
+    "rules": _POLICY,
+    "text_history": "history and caps",
+    "max_new_tokens": "search",
+    "prompt": "prompt and terms",
+    "tta": "test-time adaptation",
+    "device": "hardware and approximations",
+}
+
+
+def group(parser: ArgumentParser, title: str) -> Any:
+    """Of flags in `--help`. It is made on first use."""
+    return next((one for one in parser._action_groups if one.title == title), None) or parser.add_argument_group(title)
+
 
 def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) -> None:
     """A flag for each option. Those that the policy declares are added when the command line has named it."""
-    group, declared = parser.add_argument_group("streaming options"), list[str]()
+    title, declared = MAIN, list[str]()
+    for name in _MAIN_OPTIONS:
+        _add_flag(group(parser, MAIN), name, Options.model_fields[name])
+    group(parser, FILES).add_argument("--options-file", help="a YAML file of options, such as calibrate writes")
     for name, field in Options.model_fields.items():
-        _add_flag(group, name, field)
-    group.add_argument("--options-file", help="a YAML file of options, such as calibrate writes; flags win")
+        title = _GROUP_STARTS.get(name, title)
+        if name not in _MAIN_OPTIONS:
+            _add_flag(group(parser, title), name, field)
     parser.set_defaults(device="auto", policy_options=declared)
     parse = parser.parse_known_args
 
@@ -33,7 +55,7 @@ def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) 
                 if name not in (*OPTION_NAMES, *declared):
                     if _flag(name) in parser._option_string_actions or parser.get_default(name) is not None:
                         raise InputError(f"{_flag(name)} is taken, so {policy} needs another name for its option")
-                    _add_flag(group, name, field)
+                    _add_flag(group(parser, _POLICY), name, field)
                     declared.append(name)
         except InputError as error:
             parser.error(one_line(error))
@@ -46,14 +68,20 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _add_flag(group: Any, name: str, field: FieldInfo) -> None:
+def _add_flag(flags: Any, name: str, field: FieldInfo) -> None:
     schema = TypeAdapter[Any](field.annotation or Any).json_schema()
     schema = schema.get("anyOf", [schema])[0]  # beside None
-    kind = {"integer": int, "number": float, "string": str, "boolean": bool}.get(schema.get("type"), _scalar)
+    kind: Any = {"integer": int, "number": float, "string": str, "boolean": bool}.get(schema.get("type"), _scalar)
     has_default = field.default not in (None, False) and not field.is_required()
     help = (field.description or "of the policy") + f" (default: {field.default})" * has_default
-    settings = {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "choices": schema.get("enum")}
-    group.add_argument(_flag(name), default=None, help=help.replace("%", "%%"), **settings)
+    settings: dict[str, Any] = (
+        {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "choices": schema.get("enum")}
+    )
+    if "type" in settings and not settings["choices"]:
+        settings["metavar"] = (
+            "MS" if name.endswith("_ms") else {int: "N", float: "X"}.get(kind, name.split("_")[-1].upper())
+        )
+    flags.add_argument(_flag(name), default=None, help=help.replace("%", "%%"), **settings)
 
 
 def _scalar(text: str) -> Any:
@@ -75,17 +103,22 @@ def options_from(args: Namespace) -> Options:
 
 
 def add_inspection_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--show-options", action="store_true", help="print each option's value and source, and stop")
+    group(parser, _INSPECTION).add_argument(
+        "--show-options", action="store_true", help="print each option's value and source, and stop"
+    )
     add_trace_flag(parser)
 
 
 def add_trace_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--trace", action="store_true", help="record each step in trace/ beside the log, or on stderr")
+    group(parser, _INSPECTION).add_argument(
+        "--trace", action="store_true", help="record each step in trace/ beside the log, or on stderr"
+    )
 
 
 def add_segmentation_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--segments", type=Path, help="YAML or JSON list of each sentence's wav, offset, duration")
-    parser.add_argument("--references", type=Path, help="one line of reference text for each segment")
+    files = group(parser, FILES)
+    files.add_argument("--segments", type=Path, help="YAML or JSON list of each sentence's wav, offset, duration")
+    files.add_argument("--references", type=Path, help="one line of reference text for each segment")
 
 
 def audio_track(text: str) -> Track:
@@ -93,15 +126,27 @@ def audio_track(text: str) -> Track:
 
 
 def add_recording_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--audio-track", type=audio_track, help="from 1, or mix (default: the one a player takes)")
-    either = parser.add_mutually_exclusive_group()
+    files = group(parser, FILES)
+    files.add_argument("--audio-track", type=audio_track, help="from 1, or mix (default: the one a player takes)")
+    either = files.add_mutually_exclusive_group()
     either.add_argument("--context", type=Path, help="a glossary, a text or a PDF whose terms go into the prompt")
     either.add_argument("--contexts", type=Path, help="a list of such files, one for each recording")
 
 
 def add_comet_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("--transcripts", type=Path, help="for COMET: one line of what was said for each segment")
-    parser.add_argument("--comet", metavar="MODEL", help="add COMET with this checkpoint, such as Unbabel/XCOMET-XL")
+    files = group(parser, FILES)
+    files.add_argument("--transcripts", type=Path, help="for COMET: one line of what was said for each segment")
+    files.add_argument("--comet", metavar="MODEL", help="add COMET with this checkpoint, such as Unbabel/XCOMET-XL")
+
+
+class _KeepingExamples(HelpFormatter):
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        return text if text.startswith("examples:") else super()._fill_text(text, width, indent)
+
+
+def end_help_with(parser: ArgumentParser, examples: str) -> None:
+    parser.formatter_class = _KeepingExamples
+    parser.epilog = "examples:" + examples.rstrip().replace("\n", "\n  ")
 
 
 def fail_in_one_line(parser: ArgumentParser) -> None:

@@ -118,6 +118,15 @@ def source_files(address: str) -> list[Path]:
     return found
 
 
+def copy_source(address: str, folder: Path) -> Path:
+    """Returns the copy of its main file."""
+    root, main = locate(address)
+    for file in source_files(address):
+        (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes())
+    return folder / main.relative_to(root)
+
+
 def _imports(file: Path, root: Path) -> Iterator[list[str]]:
     with running(str(file)):
         tree = ast.parse(file.read_bytes(), file)

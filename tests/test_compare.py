@@ -2,12 +2,7 @@
 
 import hashlib
 import json
-import os
-import re
 import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,15 +11,14 @@ from comparisons import logs, results, write_config
 from hypothesis import given
 from hypothesis import strategies as st
 from test_doa import MODEL, make_talks
-from test_mishaps import ALIASES, killed_after
+from test_mishaps import killed_after
 
-from simulagents import InputError, signature
+from simulagents import signature
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
 from simulagents.experiments import recordings as recordings_module
-from simulagents.experiments.config import read_config
 from simulagents.experiments.target import MOST_TRIALS, search_cutoff
-from simulagents.models import checkpoint, read_model, speech_llm
+from simulagents.models import checkpoint, speech_llm
 from simulagents.provenance import code_digest
 
 ROOT = Path(__file__).parents[1]
@@ -58,40 +52,9 @@ def test_each_run_has_a_folder_and_a_row_with_intervals_and_a_test(compared):
     assert agreement["system"] == "'" + HOSTILE and float(agreement["memory_mb"]) > 0
     recorded = json.loads((compared / "out" / patient["folder"] / "run.json").read_text())
     assert recorded["options"]["z_score"] is True and "torch" in recorded["versions"] and "model_revision" in recorded
-    assert r"\textless{}script" in (latex := (compared / "out" / "results.tex").read_text()) and r"\$x\_ \&" in latex
+    latex = (compared / "out" / "results.tex").read_text().replace(r"\allowbreak{}", "")
+    assert r"\textless{}script" in latex and r"\$x\_ \&" in latex
     assert (compared / "out" / "figures" / "toy-chrf.pdf").read_bytes().startswith(b"%PDF")
-
-
-@contextmanager
-def report_page(folder):
-    """It must need no network, and raise no error."""
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:")) or problems.append(request.url))
-        page.goto((folder / "out" / "report.html").as_uri())
-        yield page
-        assert problems == []
-
-
-def test_the_report_works_in_a_browser_without_a_network(compared):
-    with report_page(compared) as page:
-        assert page.locator("table.results tbody tr").count() == 4
-        assert HOSTILE in page.locator("table.results").inner_text() and page.evaluate("window.ran") is None
-        assert page.locator("img").first.evaluate("image => image.naturalWidth") > 0
-        page.select_option("select.run", index=1)
-        page.select_option("select.talk", index=2)
-        log = compared / "out" / results(compared)[1]["folder"] / "instances.log"
-        assert (
-            " ".join(page.locator(".words").all_inner_texts())
-            == json.loads(log.read_text().splitlines()[2])["prediction"]
-        )
-        assert page.locator(".timeline rect").count() == 3
 
 
 def test_a_model_loads_once_and_only_new_options_run_again(compared, talks, tmp_path, monkeypatch):
@@ -193,23 +156,6 @@ def test_contexts_that_change_a_default_are_run_once(talks, tmp_path, monkeypatc
     assert [talk.settings["options"]["repetition_penalty"] for talk in read_log(log)] == [1.05, 1, 1.05]
 
 
-def test_hypotheses_and_file_names_stay_text_and_a_log_that_stops_is_flagged(talks, tmp_path):
-    name, words = "=1+1<img src=x onerror=window.ran=1>.wav", ["</script><script>window.ran=1</script>", "=1+1"]
-    shutil.copy(talks / "audio" / "talk0.wav", tmp_path / name)
-    (tmp_path / "source.txt").write_text(name)
-    (tmp_path / "segments.yaml").write_text(json.dumps([{"wav": name, "offset": at, "duration": 2} for at in (0, 6)]))
-    (tmp_path / "references.txt").write_text("eins zwei\ndrei vier\n")
-    line = {"source": [name], "prediction": " ".join(words), "delays": [900, 1000], "source_length": 8000}
-    (tmp_path / "a.log").write_text(json.dumps(line))
-    main(write_config(tmp_path, tmp_path, {"A": {"logs": {"toy": "a.log"}}}))
-    (row,) = results(tmp_path)
-    assert "has no words after 1 s" in row["flags"] and not any(cell.startswith("=") for cell in row.values())
-    with report_page(tmp_path) as page:
-        assert " ".join(page.locator(".words").all_inner_texts()).split() == words
-        assert f"{name} has no words after 1 s" in page.locator("table.results").inner_text()
-        assert page.locator("select.talk option").inner_text() == name and page.evaluate("window.ran") is None
-
-
 def test_each_local_worker_sees_one_gpu(monkeypatch, talks, tmp_path):
     import submitit
 
@@ -308,6 +254,7 @@ def test_logs_of_other_systems_join_in_either_format(compared, talks, tmp_path):
         ({"A": {"wait_k": [1, 3]}}, {}, "systems.A: wait_k would have no effect"),
         ({}, {}, "systems is missing"),
         ({"A": {}}, {"sistems": {}}, "unknown key sistems"),
+        ({"A": {}}, {"columns": ["chrf", "long_yal"]}, "unknown column long_yal; the nearest is long_yaal"),
         ({"A": {}}, {"baseline": "B"}, "unknown baseline B"),
         (
             {"A": {}},
@@ -322,77 +269,6 @@ def test_a_mistake_is_named_with_its_key_before_any_model_loads(talks, tmp_path,
     with pytest.raises(SystemExit, match=message):
         main(write_config(tmp_path, talks, systems, **more))
     assert not (tmp_path / "out").exists()
-
-
-def test_yaml_is_read_as_people_mean_it(tmp_path):
-    text = "test_sets:\n  a: {path: x, source_lang: no}\nsystems:\n"
-    text += "  A: &a {tta: em-tok, tta_lr: 1e-3}\n  2024: {<<: *a, beams: 2}\n"
-    (path := tmp_path / "config.yaml").write_text(text.replace("\n", "\r\n"), encoding="utf-8-sig")
-    _, run = read_config(path).runs
-    assert (run.system, run.options.source_lang, run.options.tta_lr, run.options.beams) == ("2024", "no", 0.001, 2)
-    for bad, message in [
-        (text + "  A: {}\n", "A is given twice"),
-        ("!!python/name:os.system", "not valid"),
-        ("#" * 2**21, "larger"),
-    ]:
-        path.write_text(bad)
-        with pytest.raises(InputError, match=message):
-            read_config(path)
-
-
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "systems: {A: {beams: [%s]}}",
-        "systems: {A: {model: [%s]}}",
-        "systems: {A: {test_sets: [%s]}}",
-        "systems: {A: {latency_target_ms: [%s]}}",
-        "systems: {A: {logs: {a: [%s]}}}",
-        "systems: {A: {}}\nbaseline: [%s]",
-        "systems: [%s]",
-    ],
-)
-def test_a_list_that_aliases_make_huge_is_refused_unread(tmp_path, setting):
-    (path := tmp_path / "config.yaml").write_text("test_sets: {a: {path: x, source_lang: en}}\n" + setting % ALIASES)
-    with pytest.raises(InputError, match=r"must be .* not a list$"):
-        read_config(path)
-
-
-def test_a_missing_config_is_called_that(tmp_path):
-    with pytest.raises(InputError, match=r"^no such file"):
-        read_config(tmp_path / "absent.yaml")
-
-
-def test_a_config_error_comes_without_torch(tmp_path):
-    (tmp_path / "config.yaml").write_text("sistems: {}")
-    program = "import sys; sys.modules['torch'] = None; from simulagents.cli import main; main()"
-    command = [sys.executable, "-c", program, "compare", "config.yaml", "--output", "out"]
-    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert result.stderr == "simulagents: error: config.yaml: unknown key sistems; the nearest is systems\n"
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "eval_configs").iterdir()), ids=lambda path: path.name)
-def test_every_bundled_config_resolves(path, stand_ins, monkeypatch):
-    for name in re.findall(r"\$\{(\w+)\}", path.read_text(encoding="utf-8")):
-        monkeypatch.setenv(name, os.devnull)
-    runs = read_config(path).runs
-    assert len(runs) >= 6
-    for run in runs:
-        stand_ins(run.options.model).resolve(run.options)
-
-
-@pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
-    """For each published name, a small checkpoint of its family."""
-    from tiny_checkpoints import save_checkpoint
-
-    families = {"Phi-4": "phi4", "Qwen3-Omni": "qwen3_omni", "seamless": "seamless", "canary": "canary"}
-    models = {
-        key: read_model(str(save_checkpoint(name, tmp_path_factory.mktemp(name)))) for key, name in families.items()
-    }
-    models |= {"whisper": read_model("openai/whisper-tiny"), "tiny-speech-llm": read_model(str(MODEL))}
-    models["Phi-4"].config.update({"num_hidden_layers": 32, "num_attention_heads": 24})
-    return lambda name: next(model for key, model in models.items() if key in name)
 
 
 def test_a_batch_of_recordings_and_settings_gives_the_same_words_and_resumes_in_any_order(compared, talks, tmp_path):

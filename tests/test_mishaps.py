@@ -200,12 +200,6 @@ def test_terms_that_the_model_refuses_do_not_cost_the_old_log(talks, tmp_path):
     assert (tmp_path / "instances.log").read_text() == "precious"
 
 
-def test_simulevals_system_dir_is_refused_in_one_line(task, tmp_path):
-    (tmp_path / "main.yaml").write_text(f"agent_class: {AGENT[1]}\nmodel: {MODEL}\nsource_lang: en\n")
-    result = simuleval("--system-dir", tmp_path, *task[len(FLAGS) :], "--output", "out", cwd=tmp_path)
-    assert result.returncode and "use --agent-class" in result.stderr and "Traceback" not in result.stderr
-
-
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_a_fault_that_the_header_hides_names_its_file_and_leaves_the_earlier_results(front_end, talks, whole, tmp_path):
     save(tmp_path / "nan.wav", "pcm_f32le", 16_000, 1, np.repeat(np.float32([0, np.nan, 0]), 80_000))

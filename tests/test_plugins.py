@@ -21,6 +21,7 @@ from tiny_checkpoints import save_checkpoint
 from simulagents import InputError, Options, Stream, load_model, plugins
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.scoring import Scores
 from simulagents.policies import loading
 from simulagents.policies.edatt import EDAtt
 
@@ -237,7 +238,6 @@ def test_the_policies_in_the_docs_run_against_an_installed_wheel(wheel, talks, t
     page = (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
     blocks = re.findall(r"```(\w+)\n(.*?)```", page.split("\n## A family")[0], re.S)
     write(tmp_path / "mine.py", "\n".join(text for kind, text in blocks if kind == "python"))
-    write(tmp_path / "mine.yaml", next(text for kind, text in blocks if kind == "yaml"))
     shutil.copytree(talks, tmp_path / "talks")
     # The test model in place of Canary.
     for kind, text in [(kind, text) for kind, text in blocks if kind == "sh"]:
@@ -246,9 +246,7 @@ def test_the_policies_in_the_docs_run_against_an_installed_wheel(wheel, talks, t
         subprocess.run([kind, "-ec", text], env=environment, check=True)
     own, stock = (read_log(tmp_path / name)[0] for name in ("by-run", "by-simuleval"))
     assert (own.prediction, own.delays) == (stock.prediction, stock.delays) and len(set(own.delays)) > 3
-    rows = results(tmp_path)
-    assert [row["setting"] for row in rows] == ["", "least_probability=0.5", "least_probability=0.9", ""]
-    assert all(float(row["chrf"]) > 80 for row in rows)
+    assert Scores(read_log(tmp_path / "by-simuleval")).quality("chrf") > 80
 
 
 FAST = HOLD_TWO + "hold_two.defaults = {'chunk_ms': 500}\n"

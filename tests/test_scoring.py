@@ -20,7 +20,7 @@ from simulagents.cli.demo import SAMPLE
 from simulagents.evaluation.alignment import align
 from simulagents.evaluation.bootstrap import Measure
 from simulagents.evaluation.conversion import simuleval_lines, simulstream_lines
-from simulagents.evaluation.diagnosis import diagnose
+from simulagents.evaluation.diagnosis import faults, flags_of
 from simulagents.evaluation.logs import LoggedTalk, aware_delays, read_log
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import TO_THE_END, Segment, read_segmentation
@@ -221,7 +221,8 @@ def test_stalls_loops_and_slow_runs_are_flagged():
 
     def flags(prediction, times, compute_ms=1):
         talk = LoggedTalk("t.wav", prediction, times, 54_000, compute_ms=compute_ms)
-        return diagnose(Scores([talk], segments, "en"))
+        scores = Scores([talk], segments, "en")
+        return [flag for flag in flags_of(scores, faults(scores)) if flag not in scores.warnings()]
 
     assert flags("a b c d e", [5000, 12_000, 20_000, 52_000, 54_000]) == []  # the long gap is a silence
     assert flags("a b c d e", [1000, 18_000, 20_000, 52_000, 54_000]) == ["stalls: 1, first in t.wav from 1 to 18 s"]

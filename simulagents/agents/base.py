@@ -12,9 +12,12 @@ from simuleval.data.segments import TextSegment
 import simulagents
 from simulagents.agents import loader, patches, scorers
 from simulagents.agents.states import StreamStates
-from simulagents.errors import InputError, at_key, exit_on_input_error
-from simulagents.evaluation.logs import own_fields
-from simulagents.evaluation.testsets import Recording, representative
+from simulagents.errors import at_key, exit_on_input_error
+from simulagents.evaluation.logs import settings_field
+from simulagents.evaluation.scoring_files import save_segmentation
+from simulagents.evaluation.testsets import Recording, read_segmentation, representative
+from simulagents.experiments.option_files import OptionFile, read_option_file
+from simulagents.experiments.record import describe, refuse_to_replace_others
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, with_own_terms
 from simulagents.experiments.tracing import trace_of
@@ -22,6 +25,7 @@ from simulagents.flags import (
     add_inspection_flags,
     add_option_flags,
     add_recording_flags,
+    end_help_with,
     fail_in_one_line,
     flag_values,
 )
@@ -33,15 +37,23 @@ if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
     from simulagents.stream import Stream
 
+EXAMPLES = """
+simuleval --agent-class simulagents.agents.StreamAttAgent --source source.txt --target target.txt \\
+    --output out --source-lang es --target-lang en
+simuleval --agent-class simulagents.agents.StreamingAgent --system-config options.yaml \\
+    --source source.txt --segments segments.yaml --references references.txt
+"""
+
 
 class StreamingAgent(SpeechToTextAgent):
     """Runs whichever policy the options name. A subclass's `defaults` add to those of its parents, and flags win."""
 
     defaults: ClassVar[dict[str, Any]] = {}
+    in_pipeline = False
 
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
-            self.options = self._options_from(args)
+            self.options, self._contexts = self._options_from(args)
             if getattr(args, "show_options", False):
                 from simulagents.models import shown_options  # it imports torch
                 from simulagents.segmented import for_segments
@@ -53,14 +65,18 @@ class StreamingAgent(SpeechToTextAgent):
         super().__init__(args)
 
     @classmethod
-    def _options_from(cls, args: Namespace) -> Options:
+    def _options_from(cls, args: Namespace) -> tuple[Options, Path | None]:
+        """And the list of contexts, if its config names one."""
         # Where our flag is not given, SimulEval's flag of the same meaning counts.
         theirs = {
             "chunk_ms": getattr(args, "source_segment_size", None),
             "precision": "fp16" if vars(args).get("fp16") else vars(args).get("dtype"),
         }
         flags = {name: value for name, value in theirs.items() if value} | flag_values(args)
-        return Options.of({"agent": cls._all_defaults(), "flag": flags})
+        # With --system-dir, SimulEval has made flags of the config.
+        config = None if getattr(args, "system_dir", None) else getattr(args, "system_config", None)
+        file = read_option_file(Path(config), flags) if config else OptionFile({})
+        return Options.of({"agent": cls._all_defaults(), "config file": file.values, "flag": flags}), file.contexts
 
     @classmethod
     def _all_defaults(cls) -> dict[str, Any]:
@@ -68,14 +84,17 @@ class StreamingAgent(SpeechToTextAgent):
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
+        if "--source" not in parser._option_string_actions:
+            patches.start_anew_without_system_dir()
         fail_in_one_line(parser)
+        end_help_with(parser, EXAMPLES)
         add_option_flags(parser, cls._all_defaults().get("policy"))
         add_inspection_flags(parser)
         scorers.add_flags(parser)
         add_recording_flags(parser)
         # SimulEval parses the flags twice: for the agent, and then for its evaluator.
         # With `args.set_defaults`, the agent sets the defaults of the second parse.
-        parser.set_defaults(source_segment_size=None, set_defaults=parser.set_defaults)
+        parser.set_defaults(source_segment_size=None, system_config=None, set_defaults=parser.set_defaults)
         if "--source" in parser._option_string_actions:
             parser.set_defaults(dataloader=loader.NAME)
         else:  # with --system-dir this parser lacks --source, and would take it as short for --source-lang
@@ -98,7 +117,7 @@ class StreamingAgent(SpeechToTextAgent):
 
     @functools.cached_property
     def _recordings(self) -> list[Recording]:
-        return loader.read_test_set(self.args, self.options.is_offline)
+        return loader.read_test_set(self.args, self.options.is_offline, self._contexts)
 
     @functools.cached_property
     def model(self) -> SpeechModel:
@@ -108,8 +127,7 @@ class StreamingAgent(SpeechToTextAgent):
         """SimulEval calls this after parsing the flags and before it empties an old log, so all is checked here."""
         with exit_on_input_error():
             evaluates = not getattr(self.args, "standalone", True)
-            if evaluates and not hasattr(self.args, "output"):  # it would run without our loader, and risk the log
-                raise InputError("with --system-dir, an agent can't see the flags of the evaluation; use --agent-class")
+            evaluates = evaluates and hasattr(self.args, "output")  # not if a program has built it from a folder
             own_loader = evaluates and self.args.dataloader == loader.NAME
             recordings = self._recordings if own_loader else []
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
@@ -117,9 +135,20 @@ class StreamingAgent(SpeechToTextAgent):
                 self.options = self.options.replace(device=str(device))
             self.model.prepare(with_own_terms(self.options, representative(recordings) if recordings else None))
             if evaluates and self.args.output:
-                patches.protect_log(log := Path(self.args.output) / "instances.log", self.args.continue_unfinished)
+                refuse_to_replace_others(output := Path(self.args.output))
+                patches.protect_log(log := output / "instances.log", self.args.continue_unfinished)
                 if recordings:  # another loader's log has no settings to compare
                     RunLog(log, recordings).resume(self.model, self.options)
+                self._record(output, recordings)
+
+    def _record(self, output: Path, recordings: list[Recording]) -> None:
+        """Unless other code has a part in the words, since `run` could not repeat that."""
+        args, is_ours = self.args, type(self).policy is StreamingAgent.policy and not self.in_pipeline
+        if recordings and is_ours:
+            describe(output, self.model, self.options, recordings)
+            save_segmentation(
+                args.references and read_segmentation(args.segments, args.references, args.transcripts), output
+            )
 
     def build_states(self) -> StreamStates:
         return StreamStates(self._new_stream)
@@ -143,7 +172,7 @@ class StreamingAgent(SpeechToTextAgent):
             return ReadAction()
         note = loader.LogNote(by_character=stream.by_character, spaced=not words or words[0].spaced)
         if states.source_finished:
-            note["fields"] = own_fields(stream.settings, stream.chunk_times) | stream.counts
+            states.log_fields.update(settings_field(stream.settings) | stream.counts)
         text = running_text(words).lstrip()
         segment = TextSegment(content=text, finished=states.source_finished, tgt_lang=None, config=note)
         states.update_target(segment)

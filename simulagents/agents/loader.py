@@ -1,6 +1,5 @@
 """Feeds SimulEval long recordings in any format, without holding them in memory."""
 
-import time
 from argparse import Namespace
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +9,6 @@ from typing import Any, Self, TypedDict
 import numpy as np
 from simuleval.data.dataloader import SpeechToTextDataloader
 from simuleval.data.segments import Segment
-from simuleval.evaluator.instance import SpeechToTextInstance
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_audio
@@ -25,6 +23,7 @@ from simulagents.evaluation.testsets import (
     with_terms,
 )
 from simulagents.experiments.runner import Damage, join_late_part
+from simulagents.experiments.timed_simuleval import TimedInstance
 from simulagents.text.words import Word, is_mostly_unspaced
 
 NAME = "simulagents"
@@ -35,7 +34,6 @@ class LogNote(TypedDict, total=False):
 
     by_character: bool
     spaced: bool  # if not, the text starts with a late part of the word before it
-    fields: dict[str, Any]
 
 
 class LazySamples:
@@ -80,7 +78,7 @@ class _AudioInfo:
         return str(self.path)
 
 
-class RecordingInstance(SpeechToTextInstance):
+class RecordingInstance(TimedInstance):
     """SimulEval's instance, plus our fields in its log line."""
 
     def reset(self) -> None:
@@ -92,7 +90,8 @@ class RecordingInstance(SpeechToTextInstance):
             len(self.samples)  # decodes the whole file, before SimulEval starts its clock
             # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
             segment = super().send_source(max(segment_size - 1e-6, 1))
-        segment.config = {"recording": self.dataloader.recordings[self.index]}
+        # A pipeline hands this on to each of its agents, but hands back only what its last one writes.
+        segment.config = {"recording": self.dataloader.recordings[self.index], "log_fields": self._fields}
         return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
@@ -103,8 +102,6 @@ class RecordingInstance(SpeechToTextInstance):
             joined = join_late_part(text, by_character, self.prediction_list, self.delays, self.elapsed)
             prediction = replace(prediction, content=joined)
         super().receive_prediction(prediction)
-        if "fields" in prediction.config:
-            self._fields = {"compute_ms": (time.time() - self.start_time) * 1000, **prediction.config["fields"]}
 
     def summarize(self) -> dict[str, Any]:
         recordings = self.dataloader.recordings
@@ -112,7 +109,7 @@ class RecordingInstance(SpeechToTextInstance):
         return super().summarize() | position_fields(self.index, len(recordings)) | about | self._fields
 
 
-def read_test_set(args: Namespace, offline: bool) -> list[Recording]:
+def read_test_set(args: Namespace, offline: bool, contexts: Path | None) -> list[Recording]:
     if args.source is None:
         raise InputError("give --source, a list of recordings")
     if args.tgt_lang is not None:
@@ -124,7 +121,7 @@ def read_test_set(args: Namespace, offline: bool) -> list[Recording]:
     refuse_pipes(recordings := read_recordings(paths, args.target and Path(args.target), talks, args.audio_track))
     if args.start_index >= len(recordings):
         raise InputError(f"--start-index is {args.start_index}, but there are only {len(recordings)} recordings")
-    return with_terms(recordings, args.context, args.contexts)
+    return with_terms(recordings, args.context, args.contexts or contexts)
 
 
 class RecordingLoader(SpeechToTextDataloader):

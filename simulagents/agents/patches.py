@@ -1,13 +1,15 @@
 """Every change that we make to SimulEval 1.1.4. The functions mend it, and the last lines put them in place."""
 
 import logging
-from argparse import Namespace
+import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import yaml
+from simuleval.agents import AgentPipeline
 from simuleval.data.dataloader import register_dataloader
 from simuleval.evaluator import evaluator
 from simuleval.evaluator.instance import INSTANCE_TYPE_DICT
@@ -18,14 +20,16 @@ from simulagents.agents import loader, scorers
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.logs import LoggedTalk, missing_indices
 from simulagents.evaluation.tidying import tidied, untidiness
+from simulagents.experiments.timed_simuleval import TimedInstance
 from simulagents.files import sole_writer, unused_name
 from simulagents.files.jsonl import finished_lines
+from simulagents.files.settings import read_settings
 
 logger = logging.getLogger("simulagents")
 
 _Evaluator = evaluator.SentenceLevelEvaluator
 _stock_init, _stock_call, _stock_results = _Evaluator.__init__, _Evaluator.__call__, _Evaluator.results.fget
-_stock_metric_name, _stock_instance = LatencyScorer.metric_name.fget, INSTANCE_TYPE_DICT["speech-text"]
+_stock_metric_name = LatencyScorer.metric_name.fget
 _output_lock = ExitStack()  # held from `protect_log` until the scores are written
 
 
@@ -36,10 +40,35 @@ def protect_log(log: Path, continuing: bool) -> None:
     vars(evaluator)["open"] = _open  # hides the built-in in that module alone
     if not continuing and log.exists() and log.stat().st_size:
         logger.warning("the earlier log is now %s", aside := log.rename(unused_name(log)))
-        for scores in filter(Path.exists, (log.with_name("scores.tsv"), log.with_name("metrics.tsv"))):
+        for scores in filter(Path.exists, map(log.with_name, ("scores.tsv", "metrics.tsv", "run.json", "scores.json"))):
             numbered = scores.with_stem(aside.stem.replace(log.stem, scores.stem))
             scores.rename(unused_name(numbered) if numbered.exists() else numbered)
     finished_lines(log)  # removes a last line that was cut short, on which SimulEval would fail
+
+
+def start_anew_without_system_dir() -> None:
+    """With --system-dir, SimulEval hides the evaluation's flags from the agent, and refuses the agent's own."""
+    peek = ArgumentParser(add_help=False, allow_abbrev=False)
+    peek.add_argument("--system-dir", type=Path)
+    peek.add_argument("--system-config", default="main.yaml")
+    given, rest = peek.parse_known_args()
+    if given.system_dir and "--standalone" not in rest:
+        from simuleval.cli import main
+
+        config = given.system_dir / given.system_config
+        sys.argv[1:] = ["--agent-class", read_settings(config)["agent_class"], "--system-config", str(config), *rest]
+        main()
+        raise SystemExit
+
+
+def _pipeline_to(self: AgentPipeline, *args: Any, **kwargs: Any) -> None:
+    """SimulEval tells no agent in a pipeline its device. Ours also load then, and not on the first chunk's clock."""
+    from simulagents.agents.base import StreamingAgent
+
+    for module in self.module_list:
+        if isinstance(module, StreamingAgent | AgentPipeline):
+            module.in_pipeline = True
+            module.to(*args, **kwargs)
 
 
 def _open(path: Path, mode: str = "r") -> Any:
@@ -59,7 +88,7 @@ def _init(self: Any, dataloader: Any, quality: Any, latency: Any, args: Namespac
         raise SystemExit("simulagents: error: --remote-eval is broken in SimulEval 1.1.4, and would empty the log")
     # SimulEval chooses the class of its instances by the media alone, and our loader needs its own.
     is_ours = isinstance(dataloader, loader.RecordingLoader)
-    INSTANCE_TYPE_DICT["speech-text"] = loader.RecordingInstance if is_ours else _stock_instance
+    INSTANCE_TYPE_DICT["speech-text"] = loader.RecordingInstance if is_ours else TimedInstance
     _stock_init(self, dataloader, quality, latency, args)
     if self.output:  # SimulEval saves the source's type as the target's too, and --score-only reads it back
         types = {"source_type": self.source_type, "target_type": self.target_type}
@@ -106,6 +135,7 @@ class _AtdScorer(ATDScorer):
 
 
 _Evaluator.__init__, _Evaluator.__call__, _Evaluator.results = _init, _call, property(_results)
+AgentPipeline.to = _pipeline_to
 LatencyScorer.from_args, LatencyScorer.metric_name = classmethod(_unaware_scorer), property(_metric_name)
 
 # SimulEval logs at INFO, which would list every request to the Hub.

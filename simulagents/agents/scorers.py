@@ -10,8 +10,9 @@ from simuleval.evaluator.scorers.quality_scorer import QualityScorer, SacreBLEUS
 
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation import comet
+from simulagents.evaluation.columns import LATENCY, QUALITY
 from simulagents.evaluation.logs import LoggedTalk
-from simulagents.evaluation.scoring import LATENCY, QUALITY, Scores, bleu_tokenizer_for, has_mweralign, scored_language
+from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for, has_mweralign, scored_language
 from simulagents.evaluation.testsets import read_segmentation
 from simulagents.flags import add_comet_flags, add_segmentation_flags
 
@@ -22,7 +23,8 @@ def add_flags(parser: ArgumentParser) -> None:
     add_segmentation_flags(parser)
     add_comet_flags(parser)
     add_sacrebleu_args(parser)
-    parser.add_argument("--target-lang", help="written language (default: the spoken one)")
+    if "--target-lang" not in parser._option_string_actions:
+        parser.add_argument("--target-lang", help="written language (default: the spoken one)")
 
 
 def default_metrics(with_comet: bool) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """What an agent knows about the recording in progress."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simuleval.agents.states import AgentStates
 from simuleval.data.segments import Segment
@@ -26,6 +26,7 @@ class StreamStates(AgentStates):
         super().reset()
         self._stream: Stream | None = None
         self.recording: Recording | None = None  # our loader says which it is
+        self.log_fields: dict[str, Any] = {}  # what is put here goes into its line of the log
         self._resampler = Resampler()
         self._unread: list[Samples] = []
 
@@ -34,7 +35,6 @@ class StreamStates(AgentStates):
         # Made on first use, since SimulEval resets an agent before it says which device to use.
         if self._stream is None:
             self._stream = self._new_stream(self.recording)
-            self._stream.chunk_times = []  # the log gets them all
         return self._stream
 
     @property
@@ -44,6 +44,7 @@ class StreamStates(AgentStates):
     def update_source(self, segment: Segment) -> None:
         self.source_finished = segment.finished
         self.recording = segment.config.get("recording")
+        self.log_fields = segment.config.get("log_fields", {})
         if not segment.is_empty:
             self.source_sample_rate = segment.sample_rate
             self._unread.append(self._resampler.convert(segment.content, segment.sample_rate))

@@ -189,6 +189,16 @@ def read_whole(path: str | Path) -> Samples:
     return np.concatenate(list(read_audio(path)))
 
 
+def copy_as_wav(path: Path, track: Track, copy: Path) -> None:
+    """Mono floats at 16 kHz, as a stream hears them."""
+    import soundfile
+
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with soundfile.SoundFile(copy, "w", SAMPLE_RATE, 1, "FLOAT") as file:
+        for block in read_audio(path, track):
+            file.write(block)
+
+
 def write_wav(path: Path, audio: Samples) -> None:
     import soundfile
 

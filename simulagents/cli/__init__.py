@@ -12,7 +12,7 @@ from simulagents.cli import calibrate, check, compare, convert, demo, run, score
 from simulagents.cli.install import Install
 from simulagents.environments import COMET, FAIRSEQ2
 from simulagents.errors import exit_on_input_error
-from simulagents.flags import fail_in_one_line
+from simulagents.flags import end_help_with, fail_in_one_line
 
 _COMMANDS: dict[str, Any] = {
     "demo": demo,
@@ -26,6 +26,11 @@ _COMMANDS: dict[str, Any] = {
     "install-comet": Install(COMET),
     "install-fairseq2": Install(FAIRSEQ2),
 }
+EXAMPLES = """
+simulagents demo
+simulagents run talk.mp4 --source-lang en --target-lang de
+simulagents compare eval_configs/quickstart.yaml --output runs/quickstart
+"""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -36,9 +41,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, command in _COMMANDS.items():
         subparser = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
         command.add_flags(subparser)
+        if examples := getattr(command, "EXAMPLES", None):
+            end_help_with(subparser, examples)
         subparser.set_defaults(execute=command.execute)
         fail_in_one_line(subparser)
     fail_in_one_line(parser)
+    end_help_with(parser, EXAMPLES)
     # A command's own parser knows which of its flags is nearest to a mistyped one.
     if argv and argv[0] in _COMMANDS:
         args = subparsers.choices[argv[0]].parse_args(argv[1:])

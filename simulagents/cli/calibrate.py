@@ -13,8 +13,14 @@ from simulagents.flags import add_option_flags, options_from
 
 _LEAST_STEADINESS = 0.5  # three in four pairs of tokens peak in their order
 
+EXAMPLES = """
+simulagents calibrate nvidia/canary-1b-v2 talk.mp4 --source-lang en --target-lang de
+simulagents run talk.mp4 --options-file heads.yaml --source-lang en --target-lang de
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL AUDIO... [flags]"
     parser.add_argument("model", metavar="MODEL", help="Hub name or folder")
     parser.add_argument("audio", metavar="AUDIO", nargs="+", type=Path, help="speech like that which it will get")
     parser.add_argument("--seconds", type=int, default=60, help="of speech, shared among the files (default: 60)")

@@ -24,8 +24,14 @@ if TYPE_CHECKING:
 
 _CLIP = 7 * SAMPLE_RATE
 
+EXAMPLES = """
+simulagents check openai/whisper-small
+simulagents check nvidia/canary-1b-v2 --audio talk.wav --source-lang en --target-lang de
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL [flags]"
     parser.add_argument("model", nargs="?", default=SUPPRESS, metavar="MODEL", help="Hub name or folder")
     parser.add_argument("--audio", type=Path, help="its first 7 s are used (default: a bundled Spanish sample)")
     parser.add_argument("--reference", type=Path, help="the right text for all of --audio, to score that instead")

@@ -9,6 +9,12 @@ from simulagents.evaluation import comet
 from simulagents.experiments.config import read_config
 from simulagents.flags import add_trace_flag
 
+EXAMPLES = """
+simulagents compare sweep.yaml --output runs/sweep
+simulagents compare sweep.yaml --output runs/sweep --gpus 0,1 --trace
+simulagents compare sweep.yaml --output runs/sweep --report-only
+"""
+
 
 def gpu_list(text: str) -> list[int]:
     return [int(gpu) for gpu in text.split(",")]
@@ -53,7 +59,7 @@ def execute(args: Namespace) -> None:
         sweep = Sweep(config, test_sets, args.output, args.batch, args.report_only, args.trace)
     runs = sweep.unfinished()
     if args.dry_run:
-        print(*runs, f"{len(runs)} of {len(config.runs)} runs are not finished", sep="\n")
+        print(*runs, f"{len(runs)} of {len(config.to_run)} runs are not finished", sep="\n")
         return
     claim(args.output)
     if args.gpus:
@@ -65,7 +71,7 @@ def execute(args: Namespace) -> None:
 
     results, failures = collect(sweep, runs_comet=not (args.gpus or args.slurm))
     write_index(sweep, results)
-    print(write_report(args.output, args.config.stem, results, failures))
+    print(write_report(args.output, args.config.stem, config, results, failures))
     for run, reason in failures:
         print(f"simulagents: {run}: {reason}", file=sys.stderr)
     print(f"The report is {args.output / 'report.html'}")

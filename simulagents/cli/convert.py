@@ -8,6 +8,10 @@ from simulagents.evaluation.conversion import simuleval_lines, simulstream_lines
 from simulagents.evaluation.logs import read_log
 from simulagents.files.jsonl import write_lines
 
+EXAMPLES = """
+simulagents convert out --to simulstream --output metrics.jsonl
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("log", type=Path, help="a log in either format, or a folder with an instances.log")

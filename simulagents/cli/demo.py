@@ -11,8 +11,14 @@ from simulagents.files import SAMPLE, read_text
 from simulagents.flags import add_option_flags, options_from
 from simulagents.text.words import Word, running_text
 
+EXAMPLES = """
+simulagents demo
+simulagents demo --cutoff-ms 300
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
+    parser.usage = "%(prog)s [flags]"
     add_option_flags(parser)
 
 

@@ -1,9 +1,11 @@
 """Translate or transcribe recordings, writing each word as it is committed."""
 
+import functools
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -12,7 +14,8 @@ import simulagents
 from simulagents.audio.live import stop_on_ctrl_c
 from simulagents.cli.score import table
 from simulagents.errors import InputError
-from simulagents.evaluation.logs import LoggedTalk
+from simulagents.evaluation.logs import LoggedTalk, read_log
+from simulagents.evaluation.scoring_files import save_scores, save_segmentation
 from simulagents.evaluation.testsets import (
     Recording,
     Segmentation,
@@ -22,99 +25,151 @@ from simulagents.evaluation.testsets import (
     representative,
     with_terms,
 )
-from simulagents.experiments.processor_config import processor_options
+from simulagents.experiments.option_files import OptionFile, read_option_file
+from simulagents.experiments.outside_agent import OutsideAgent
+from simulagents.experiments.record import Record, describe, is_record, refuse_to_replace_others, write_record
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording, with_own_terms
 from simulagents.experiments.tracing import trace_of
-from simulagents.files import sole_writer
-from simulagents.files.settings import read_settings
+from simulagents.files import sole_writer, unused_name
 from simulagents.flags import (
+    FILES,
+    MAIN,
     add_inspection_flags,
     add_option_flags,
     add_recording_flags,
     add_segmentation_flags,
     flag_values,
-    options_from,
+    group,
 )
 from simulagents.options import Options
 from simulagents.text.words import Word
 from simulagents.text.writers import WRITERS
 
+EXAMPLES = """
+simulagents run talk.mp4 --source-lang en --target-lang de
+simulagents run talk.mp4 --source-lang es --target-lang en --format srt
+simulagents run --source source.txt --segments segments.yaml --references references.txt --output out
+simulagents run --config out/run.json --output again
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", type=Path, help="audio or video files, or - for a pipe")
-    parser.add_argument("--source", type=Path, help="a list of such files, one on each line")
-    parser.add_argument("--target", type=Path, help="one line of reference text for each file")
+    parser.usage = "%(prog)s [FILE ...] [flags]"
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="audio or video files, or - for a pipe")
+    add_option_flags(parser)
+    main, files = group(parser, MAIN), group(parser, FILES)
+    main.add_argument("--source", type=Path, help="a list of recordings, one on each line")
+    main.add_argument("--output", type=Path, help="folder for the log, and for all that it takes to repeat the run")
+    files.add_argument("--target", type=Path, help="one line of reference text for each recording")
     add_segmentation_flags(parser)
     add_recording_flags(parser)
-    parser.add_argument("--config", type=Path, help="a simulstream processor's YAML with options; flags win")
-    parser.add_argument("--format", choices=WRITERS, help="of the words on stdout (default: text)")
-    parser.add_argument("--output", type=Path, help="folder for instances.log")
-    existing = parser.add_mutually_exclusive_group()
+    files.add_argument("--config", type=Path, help="a run's run.json to repeat it, or YAML with options; flags win")
+    files.add_argument("--format", choices=WRITERS, help="of the words on stdout (default: text)")
+    existing = files.add_mutually_exclusive_group()
     existing.add_argument("--resume", action="store_true", help="go on after the recordings in an existing log")
     existing.add_argument("--overwrite", action="store_true", help="replace an existing log")
     add_inspection_flags(parser)
-    add_option_flags(parser)
 
 
-def _options_and_contexts(args: Namespace) -> tuple[Options, Path | None]:
-    if args.config is None:
-        return options_from(args), args.contexts
-    config = read_settings(args.config)
-    options = Options.of({"config file": processor_options(config).given, "flag": flag_values(args)})
-    contexts = args.contexts or config.get("contexts")
-    return options, Path(contexts) if contexts else None
-
-
-def _recordings(args: Namespace, segmentation: Segmentation | None) -> list[Recording]:
-    if bool(args.files) == bool(args.source):
+def _test_set(
+    args: Namespace, record: Record | None, contexts: Path | None, offline: bool
+) -> tuple[list[Recording], Segmentation | None]:
+    """A repeated run has its own, unless the flags name other recordings."""
+    segmentation = read_segmentation(args.segments, args.references, offline=offline)
+    if record and not (args.files or args.source):
+        recordings, saved = record.test_set()
+        if segmentation or args.target or args.audio_track:
+            track = args.audio_track or recordings[0].track
+            anew = read_recordings([one.path for one in recordings], args.target, segmentation, track)
+            recordings = [replace(new, terms=one.terms) for new, one in zip(anew, recordings, strict=True)]
+        else:
+            segmentation = saved
+    elif bool(args.files) == bool(args.source):
         raise InputError("give either files or --source")
-    paths = args.files or read_source_list(args.source)
-    recordings = read_recordings(paths, args.target, segmentation, args.audio_track)
+    else:
+        paths = args.files or read_source_list(args.source)
+        recordings = read_recordings(paths, args.target, segmentation, args.audio_track)
     if args.format in ("srt", "vtt") and len(recordings) > 1:
         raise InputError(f"{args.format} holds one recording, and there are {len(recordings)}")
-    return recordings
+    has_references = any(part.reference for parts in (segmentation or {}).values() for part in parts)
+    return with_terms(recordings, args.context, args.contexts or contexts), segmentation if has_references else None
 
 
 def execute(args: Namespace) -> None:
-    options, contexts = _options_and_contexts(args)
+    flags = flag_values(args)
+    record = Record.read(args.config) if args.config and is_record(args.config) else None
+    agent = record and record.outside_agent
+    if agent and (flags or not args.output or args.show_options):
+        raise InputError(f"{args.config} is a run of {agent.name}, so it takes --output and none of our options")
+    file = read_option_file(args.config, flags) if args.config and not agent else OptionFile({})
+    options = Options.of({"config file": file.values, "flag": flags})
     if args.show_options:
         from simulagents.models import shown_options
         from simulagents.segmented import for_segments
 
         print(shown_options(for_segments(options) if args.segments else options))
         return
-    segmentation = read_segmentation(args.segments, args.references, offline=options.is_offline)
-    recordings = with_terms(_recordings(args, segmentation), args.context, contexts)
+    recordings, segmentation = _test_set(args, record, file.contexts, options.is_offline)
     log = args.output / "instances.log" if args.output else None
+    shown = args.format or ("text" if args.files or log is None else None)
     with sole_writer(log) if log else nullcontext():
         if log and log.exists() and log.stat().st_size and not (args.resume or args.overwrite):
             raise InputError(f"{log} exists; give --resume, --overwrite or another --output")
-        shown = args.format or ("text" if args.files or log is None else None)
-        talks = _stream_all(recordings, options, log, args, shown)
-    if args.references or args.target:
-        from simulagents.evaluation.scoring import Scores
+        if log:
+            refuse_to_replace_others(args.output)
+        if agent and log:
+            talks = _run_agent(agent, recordings, log, args.resume)
+        else:
+            talks = _stream_all(recordings, segmentation, options, log, args, shown)
+        if segmentation or args.target:
+            from simulagents.evaluation.diagnosis import faults, flags_of
+            from simulagents.evaluation.scoring import Scores
 
-        scores = Scores(talks, segmentation if args.references else None)
-        print(table(scores.summary()), file=sys.stdout if shown in (None, "text") else sys.stderr)
+            scores = Scores(talks, segmentation, agent.target_lang if agent else None)
+            if log:
+                save_scores(scores, args.output, flags_of(scores, faults(scores, waits=options.is_offline)))
+            print(table(scores.summary()), file=sys.stdout if shown in (None, "text") else sys.stderr)
+
+
+def _run_agent(agent: OutsideAgent, recordings: list[Recording], log: Path, resume: bool) -> list[LoggedTalk]:
+    if (begun := log.parent / "simuleval" / "instances.log").exists() and not resume:
+        begun.rename(unused_name(begun))
+    write_record(log.parent, agent.settings, recordings)
+    agent.run(recordings, begun.parent, log)
+    return read_log(log)
 
 
 def _stream_all(
-    recordings: list[Recording], options: Options, path: Path | None, args: Namespace, shown: str | None
+    recordings: list[Recording],
+    segmentation: Segmentation | None,
+    options: Options,
+    path: Path | None,
+    args: Namespace,
+    shown: str | None,
 ) -> list[LoggedTalk]:
     model = simulagents.load_model(options=with_own_terms(options, representative(recordings)))
     log = RunLog(path, recordings)
     if args.resume:
         log.resume(model, options)
     unfinished = log.unfinished()
+
+    @functools.cache
+    def record_once() -> None:
+        """Not before the log is this run's, since the files beside it may describe an earlier one."""
+        if path:
+            describe(path.parent, model, options, recordings)
+            save_segmentation(segmentation, path.parent)
+
     with _Display(unfinished.values(), shown) as display, stop_on_ctrl_c() as stop:
         for index, recording in unfinished.items():
             stream = new_stream(model, options, recording, trace_of(index, args.output) if args.trace else None)
             with display.showing(recording, stream):
-                logs = bool(path or args.references or args.target)
+                logs = bool(path or segmentation or args.target)
                 line = run_recording(stream, recording, display.advance, stop, logs)
             if recording.is_pipe or not stop.is_set():  # Ctrl-C is how a pipe ends, but leaves a file half done
                 log.add(index, line)
+                record_once()
             if stop.is_set():
                 raise KeyboardInterrupt
     log.put_in_order()

@@ -7,9 +7,17 @@ from typing import Any
 
 from simulagents.errors import InputError
 from simulagents.evaluation import comet
+from simulagents.evaluation.clip_latency import CLIP_LATENCY
+from simulagents.evaluation.columns import LATENCY, QUALITY, UNAWARE, is_proportion
 from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.scoring_files import saved_method, saved_segmentation
 from simulagents.evaluation.testsets import MissingTalksError, read_segmentation
 from simulagents.flags import add_comet_flags, add_segmentation_flags
+
+EXAMPLES = """
+simulagents score out
+simulagents score instances.log --segments segments.yaml --references references.txt --json
+"""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -26,46 +34,40 @@ def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def _references_of_a_run(log: Path) -> Path | None:
-    """A comparison's run is scored on its test set's segments, as in its scores.json."""
-    run = (log if log.is_dir() else log.parent).resolve()
-    if not (run / "run.json").exists():
-        return None
-    # The first release kept them only once for the whole comparison.
-    for folder in (run, *(top / "test_sets" / run.parents[1].name for top in run.parents[3:4])):
-        if (folder / "segments.yaml").exists():
-            return folder
-    raise InputError(f"{log} is a comparison's run without its references; give --segments and --references")
-
-
 def execute(args: Namespace) -> None:
     from simulagents.evaluation.scoring import Scores
 
-    talks = read_log(args.log)
-    if not (args.segments or args.references) and (folder := _references_of_a_run(args.log)):
-        args.segments, args.references = folder / "segments.yaml", folder / "references.txt"
+    talks, saved = read_log(args.log), {}
     segmentation = read_segmentation(args.segments, args.references, args.transcripts)
+    # A run's folder has what it was scored against. An earlier log that was moved aside there is another run's.
+    run = args.log if args.log.is_dir() else args.log.parent if args.log.name == "instances.log" else None
+    if run and not segmentation:
+        segmentation, saved = saved_segmentation(run), saved_method(run)
     try:
-        scores = Scores(talks, segmentation, args.target_lang, args.bleu_tokenizer, complete=not args.partial)
+        language = args.target_lang or saved.get("target_lang")
+        scores = Scores(talks, segmentation, language, args.bleu_tokenizer, complete=not args.partial)
     except MissingTalksError as error:
         raise InputError(f"{error}; --partial scores the others") from None
     if args.comet:
         comet.add_to([scores], args.comet)
+    elif saved.get("comet") and not (args.target_lang or args.partial):
+        scores.add_comet(*saved["comet"])
     summary = scores.summary()
     print(json.dumps(summary, indent=2) if args.json else table(summary))
 
 
 def table(summary: dict[str, Any]) -> str:
-    from simulagents.evaluation.scoring import LATENCY, QUALITY
-
     def shown(key: str, digits: int) -> str:
         return f"{'-' if summary[key] is None else format(summary[key], f'.{digits}f'):>9}"
 
     lines = [f"{name:<17}{shown(key, 2)}" for key, name in QUALITY.items()]
     lines += [f"{'COMET':<17}{shown('comet', 4)}"] if "comet" in summary else []
     lines.append(f"{'Latency, ms':<17}{'unaware':>9}{'aware':>9}")
-    for key in ("long_yaal", "long_laal", "stream_laal"):
-        lines.append(f"  {LATENCY[key]:<15}{shown(key, 0)}{shown(f'{key}_ca', 0)}")
+    for key in ("long_yaal", "long_laal", "stream_laal", *(key for key in CLIP_LATENCY if key in summary)):
+        digits = 3 if is_proportion(key) else 0
+        lines.append(
+            f"  {UNAWARE[key] + ', a share' * bool(digits):<15}{shown(key, digits)}{shown(f'{key}_ca', digits)}"
+        )
     lines.append(f"{'Real-time factor':<17}{shown('real_time_factor', 3)}")
     if official := summary.get("official"):
         figures = (f"{name} {official[key]:.2f}" for key, name in (QUALITY | LATENCY).items() if official.get(key))

@@ -7,6 +7,11 @@ from pathlib import Path
 from simulagents.errors import InputError
 from simulagents.submission import REGIMES
 
+EXAMPLES = """
+simulagents submit runs/sweep --regime low --output bundle
+simulagents submit bundle --regime low --check
+"""
+
 
 def add_flags(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="the output of compare; with --check, a bundle")

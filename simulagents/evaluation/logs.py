@@ -39,6 +39,7 @@ class LoggedTalk:
     source_digest: str | None = None
     recordings: int | None = None  # how many its test set has
     damaged_at: list[float] | None = None  # in seconds
+    outside_method: str | None = None  # the agent of another system, if we ran it
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
@@ -58,6 +59,7 @@ class LoggedTalk:
             source_digest=line.get("source_digest"),
             recordings=line.get("recordings") and int(line["recordings"]),
             damaged_at=line.get("damaged_at") and list(map(float, line["damaged_at"])),
+            outside_method=line.get("agent"),
         )
 
     @property
@@ -68,7 +70,7 @@ class LoggedTalk:
     def method(self) -> str | None:
         """The signature of the variant that ran. The first release had none, and all of its rules were always on."""
         if not self.settings:
-            return None
+            return self.outside_method and str(self.outside_method)
         unsigned = f"policy:{self.settings['options'].get('policy')}|rules:all|version:{self.settings.get('version')}"
         return str(self.settings.get("signature", unsigned))
 
@@ -120,11 +122,8 @@ def position_fields(index: int, count: int) -> dict[str, int]:
     return {"index": index, "recordings": count}
 
 
-def own_fields(settings: dict[str, Any], chunk_times: Sequence[tuple[float, float]]) -> dict[str, Any]:
-    return {
-        "chunk_times": [(arrival, round(compute, 2)) for arrival, compute in chunk_times],
-        "simulagents": {"format": LOG_FORMAT, **settings},
-    }
+def settings_field(settings: dict[str, Any]) -> dict[str, Any]:
+    return {"simulagents": {"format": LOG_FORMAT, **settings}}
 
 
 def aware_delays(delays: Sequence[float], chunk_times: Sequence[tuple[float, float]]) -> list[float]:

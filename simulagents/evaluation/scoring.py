@@ -16,6 +16,8 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from simulagents.errors import InputError
 from simulagents.evaluation.bootstrap import Measure
+from simulagents.evaluation.clip_latency import CLIP_LATENCY, clip_latency
+from simulagents.evaluation.columns import LATENCY, QUALITY
 from simulagents.evaluation.logs import LoggedTalk, aware_delays, each_once, missing_indices
 from simulagents.evaluation.resegment import mwer_segments, soft_segments
 from simulagents.evaluation.testsets import TO_THE_END, MissingTalksError, Segment, Segmentation, check_fit, match_talks
@@ -24,16 +26,6 @@ from simulagents.evaluation.wer import error_statistics
 from simulagents.files import without_folders
 from simulagents.text.languages import UNSPACED, language_code
 
-# Each metric's key in `score --json`, and its name in SimulEval and in tables.
-QUALITY = {"wer": "WER", "bleu": "BLEU", "chrf": "chrF"}
-LATENCY = {
-    "long_yaal": "LongYAAL",
-    "long_laal": "LongLAAL",
-    "stream_laal": "StreamLAAL",
-    "long_al": "LongAL",
-    "long_dal": "LongDAL",
-    "long_ap": "LongAP",
-}
 _FORMULAS = {
     "long_laal": scoring.LAALScorer(),
     "stream_laal": scoring.LAALScorer(),
@@ -125,7 +117,7 @@ class Scores:
         self._bleu = BLEU(tokenize=bleu_tokenizer or bleu_tokenizer_for(self.language))
         self._chrf = CHRF()
         self._measures: dict[str, Measure] = {}
-        self._comet_model: str | None = None
+        self.comet_by_segment: tuple[str, Sequence[float]] | None = None  # the model, and its scores
 
     def _tidy(self) -> list[str]:
         """Returns what had to be done."""
@@ -155,7 +147,7 @@ class Scores:
         """For any key of `summary` that is a quality or a latency."""
         if key not in self._measures:
             name = key.removesuffix("_ca")
-            self._measures[key] = self._latency(name, aware=name != key) if name in LATENCY else self._quality(key)
+            self._measures[key] = self._quality(key) if name in QUALITY else self._latency(name, aware=name != key)
         return self._measures[key]
 
     def _quality(self, key: str) -> Measure:
@@ -170,6 +162,9 @@ class Scores:
         return Measure(np.array(statistics, float), lambda totals: metric._compute_score_from_stats(list(totals)).score)
 
     def _latency(self, key: str, aware: bool) -> Measure:
+        if key in CLIP_LATENCY:
+            clips = [(talk, reference) for talk, (reference,) in zip(self.talks, self._references, strict=True)]
+            return clip_latency(key, aware, clips, self.by_character)
         statistics = np.zeros((len(self.instances), 2))
         if (aware and not all(talk.chunk_times for talk in self.talks)) or (
             key == "stream_laal" and not has_mweralign()
@@ -188,8 +183,12 @@ class Scores:
         return Measure(statistics)
 
     def add_comet(self, model: str, by_segment: Sequence[float]) -> None:
-        self._comet_model = model
+        self.comet_by_segment = without_folders(model), by_segment
         self._measures["comet"] = Measure(np.stack([by_segment, np.ones(len(by_segment))], axis=1))
+
+    @property
+    def are_clips(self) -> bool:
+        return all(len(segments) == 1 for segments in self.segments)
 
     @property
     def real_time_factor(self) -> float:
@@ -197,18 +196,19 @@ class Scores:
         return sum(talk.compute_ms or math.nan for talk in self.talks) / audio_ms
 
     def summary(self) -> dict[str, Any]:
+        latencies = [*LATENCY, *(CLIP_LATENCY if self.are_clips else ())]
         numbers = {
             **{key: self.quality(key) for key in QUALITY},
-            **{key: self.latency(key) for key in LATENCY},
-            **{f"{key}_ca": self.latency(key, aware=True) for key in LATENCY},
+            **{key: self.latency(key) for key in latencies},
+            **{f"{key}_ca": self.latency(key, aware=True) for key in latencies},
             "real_time_factor": self.real_time_factor,
-            **({"comet": self.quality("comet")} if self._comet_model else {}),
+            **({"comet": self.quality("comet")} if self.comet_by_segment else {}),
         }
         signature = (
             f"lang:{self.language}|unit:{'char' if self.by_character else 'word'}"
             f"|omnisteval:{version('omnisteval')}{f'|tidied:{"+".join(self._tidied)}' if self._tidied else ''}"
             f" BLEU {self._bleu.get_signature()} chrF {self._chrf.get_signature()}"
-            + (f" COMET {without_folders(self._comet_model)}" if self._comet_model else "")
+            + (f" COMET {self.comet_by_segment[0]}" if self.comet_by_segment else "")
         )
         return {
             **_numbers(numbers),

@@ -194,7 +194,7 @@ def _has_ends_for_durations(talk: Sequence[Segment]) -> bool:
 
 
 def write_segmentation(talks: Segmentation, folder: Path) -> None:
-    """As segments.yaml and references.txt."""
+    """As segments.yaml and references.txt, and transcripts.txt if there are any."""
     parts = [(name, part) for name, segments in talks.items() for part in segments]
     entries = [
         {"wav": name, "offset": part.offset_ms / 1000, "duration": part.duration_ms / 1000} for name, part in parts
@@ -202,6 +202,8 @@ def write_segmentation(talks: Segmentation, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "segments.yaml").write_text(yaml.safe_dump(entries, default_flow_style=None, sort_keys=False, width=1000))
     (folder / "references.txt").write_text("".join(f"{part.reference}\n" for _, part in parts), encoding="utf-8")
+    if any(part.transcript for _, part in parts):
+        (folder / "transcripts.txt").write_text("".join(f"{part.transcript}\n" for _, part in parts), encoding="utf-8")
 
 
 def _ms(entry: dict[str, Any], key: str, where: str) -> float:

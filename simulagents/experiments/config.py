@@ -14,8 +14,10 @@ from pydantic import BeforeValidator, Field
 
 from simulagents import plugins
 from simulagents.errors import InputError, at_key, unknown_name
+from simulagents.evaluation.columns import COLUMNS
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.evaluation.testsets import with_terms
+from simulagents.experiments.outside_agent import OutsideAgent
 from simulagents.files import SAMPLE, short_names
 from simulagents.files.settings import Section, read_settings
 from simulagents.options import OPTION_NAMES, Options, overridden
@@ -57,6 +59,11 @@ class Run(Row):
 
 
 @dataclass(frozen=True)
+class AgentRun(Row):
+    agent: OutsideAgent
+
+
+@dataclass(frozen=True)
 class OutsideLog(Row):
     path: Path
 
@@ -64,14 +71,20 @@ class OutsideLog(Row):
 @dataclass(frozen=True)
 class Config:
     test_sets: dict[str, TestSetSpec]
-    rows: list[Run | OutsideLog]
+    rows: list[Run | AgentRun | OutsideLog]
     baseline: str  # the system that the others are tested against
     comet: str | None
     slurm: dict[str, Any]
+    columns: list[str] | None = None
 
     @property
     def runs(self) -> list[Run]:
+        """Those of our engine."""
         return [row for row in self.rows if isinstance(row, Run)]
+
+    @property
+    def to_run(self) -> list[Run | AgentRun]:
+        return [row for row in self.rows if isinstance(row, Run | AgentRun)]
 
 
 def _list(value: Any) -> list[Any]:
@@ -90,6 +103,7 @@ class _File(Section, frozen=True):
     baseline: str | None = None
     comet: str | None = None
     slurm: dict[str, Any] = Field(default_factory=dict)
+    columns: _OneOrMore[str] | None = None
 
 
 class _TestSet(Section, frozen=True):
@@ -109,6 +123,13 @@ class _System(Section, frozen=True, extra="allow"):
     latency_target_ms: _OneOrMore[_Count | None] | None = None
 
 
+class _AgentSystem(Section, frozen=True):
+    agent: str
+    flags: dict[str, Any] = Field(default_factory=dict)
+    python: str | None = None
+    test_sets: _OneOrMore[str] | None = None
+
+
 class _OutsideSystem(Section, frozen=True):
     logs: _Entries
 
@@ -125,21 +146,32 @@ def read_config(path: Path) -> Config:
         for name, entry in file.test_sets.items():
             with at_key(f"test_sets.{name}"):
                 test_sets[name] = _test_set(_TestSet.parse(entry), beside)
-        rows: list[Run | OutsideLog] = []
+        rows: list[Run | AgentRun | OutsideLog] = []
         for name, entry in file.systems.items():
             with at_key(f"systems.{name}"):
-                is_outside = isinstance(entry, dict) and "logs" in entry
-                for row in (
-                    _outside_logs(name, entry, test_sets, beside)
-                    if is_outside
-                    else _runs(name, entry, file.options, test_sets, beside)
-                ):
+                for row in _rows(name, entry, file.options, test_sets, beside):
                     rows.append(row)
                     _check_count(len(rows))
         if (baseline := file.baseline or rows[0].system) not in file.systems:
             raise unknown_name("baseline", baseline, file.systems)
+        if unknown := [key for key in file.columns or () if key not in COLUMNS]:
+            raise unknown_name("column", unknown[0], COLUMNS)
+        if "comet" in (file.columns or ()) and not file.comet:
+            raise InputError("the column comet needs the key comet, which names a checkpoint")
         with at_key("comet"):
-            return Config(test_sets, rows, baseline, file.comet and _model_name(file.comet, beside), file.slurm)
+            comet = file.comet and _model_name(file.comet, beside)
+        return Config(test_sets, rows, baseline, comet, file.slurm, file.columns)
+
+
+def _rows(
+    system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path
+) -> Iterator[Run | AgentRun | OutsideLog]:
+    match entry:
+        case {"logs": _}:
+            return _outside_logs(system, entry, sets, beside)
+        case {"agent": _}:
+            return _agent_runs(system, _AgentSystem.parse(entry), sets, beside)
+    return _runs(system, entry, common, sets, beside)
 
 
 def _check_count(runs: int) -> None:
@@ -152,10 +184,14 @@ def _check_names(names: Collection[str], sets: Collection[str]) -> None:
         raise unknown_name("key", unknown[0], sets)
 
 
-def _path(value: str, beside: Path) -> Path:
+def _with_variables(value: str) -> str:
     if unset := [name for name in re.findall(r"\$\{(\w+)\}", value) if name not in os.environ]:
         raise InputError(f"set the environment variable {unset[0]}")
-    return Path(os.path.normpath(beside.absolute() / Path(os.path.expandvars(value)).expanduser()))
+    return os.path.expandvars(value)
+
+
+def _path(value: str, beside: Path) -> Path:
+    return Path(os.path.normpath(beside.absolute() / Path(_with_variables(value)).expanduser()))
 
 
 def _model_name(name: str, beside: Path) -> str:
@@ -171,7 +207,7 @@ def _test_set(entry: _TestSet, beside: Path) -> TestSetSpec:
     return TestSetSpec(Corpus(folder, source, target, segments, entry.audio_track), entry.limit, contexts)
 
 
-def _uses_cutoff(policy: Any) -> bool:
+def may_use_cutoff(policy: Any) -> bool:
     """The default policy does, and a plug-in may: asking it would run its code."""
     return not isinstance(policy, str) or policy not in BUILT_IN or load_policy(policy).uses_cutoff
 
@@ -181,7 +217,7 @@ def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
     if key in ("wait_k", "word_ms"):
         return any(policy not in (None, *BUILT_IN) or policy == "wait-k" for policy in policies)
     if key.startswith("cutoff_") or key == "sentence_wait_ms":
-        return any(map(_uses_cutoff, policies))
+        return any(map(may_use_cutoff, policies))
     return any(grid.get("tta", [])) or not key.startswith("tta_")
 
 
@@ -191,6 +227,35 @@ def _outside_logs(system: str, entry: Any, sets: Collection[str], beside: Path) 
         paths = _Logs.parse({"logs": listed}).logs
         for path, label in zip(paths, short_names(paths), strict=True):
             yield OutsideLog(name, system, label if len(paths) > 1 else "", _path(path, beside))
+
+
+def _agent_runs(system: str, entry: _AgentSystem, sets: dict[str, TestSetSpec], beside: Path) -> Iterator[AgentRun]:
+    _check_names(names := dict.fromkeys(entry.test_sets or sets), sets)
+    grid = {flag.lstrip("-"): _list(values) for flag, values in entry.flags.items()}
+    if empty := [flag for flag, values in grid.items() if not values]:
+        raise InputError(f"{empty[0]} has no values")
+    python = entry.python and str(_path(entry.python, beside))
+    for name, *values in itertools.product(names, *grid.values()):
+        corpus, chosen = sets[name].corpus, dict(zip(grid, values, strict=True))
+        flags = {flag: _for_the_task(value, corpus) for flag, value in chosen.items()}
+        agent = OutsideAgent(_with_variables(entry.agent), flags, corpus.target_lang, str(beside.absolute()), python)
+        yield AgentRun(name, system, _label(chosen, grid), agent)
+
+
+def _for_the_task(value: Any, corpus: Corpus) -> Any:
+    if not isinstance(value, str):
+        return value
+    return _with_variables(value).replace("{source}", corpus.source_lang).replace("{target}", corpus.target_lang)
+
+
+def _label(chosen: dict[str, Any], grid: dict[str, list[Any]]) -> str:
+    """Labels go into reports, which should not show the user's folders."""
+
+    def short(key: str) -> object:
+        folders = [value for value in grid[key] if isinstance(value, str) and Path(value).is_absolute()]
+        return short_names(folders)[folders.index(chosen[key])] if chosen[key] in folders else chosen[key]
+
+    return ", ".join(f"{key}={short(key)}" for key in chosen if len(grid[key]) > 1)
 
 
 def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
@@ -222,7 +287,7 @@ def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
     try:
         return Options(**values, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
     except InputError:
-        own_keys = [*_System.model_fields, *_OutsideSystem.model_fields]  # Options can't suggest these
+        own_keys = [*_System.model_fields, *_OutsideSystem.model_fields, "agent"]  # Options can't suggest these
         for key in values:
             if key not in own_keys and difflib.get_close_matches(key, own_keys, cutoff=0.8):
                 raise unknown_name("key", key, own_keys) from None
@@ -232,19 +297,11 @@ def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
 def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestSetSpec], beside: Path) -> Iterator[Run]:
     _check_names(names := dict.fromkeys(_System.parse(entry).test_sets or sets), sets)
     grid = _grid({str(key): value for key, value in (entry or {}).items() if key != "test_sets"}, common)
-    # Labels go into reports, which should not show the user's folders.
-    named = [*grid.get("model", []), *grid.get("policy", [])]
-    folders = [name for name in named if isinstance(name, str) and Path(name).is_absolute()]
-    short = dict(zip(folders, short_names(folders), strict=True))
     for name, *values in itertools.product(names, *grid.values()):
         chosen = dict(zip(grid, values, strict=True))
         given = {key: value for key, value in chosen.items() if key != "latency_target_ms"}
         options, target = _options(given, sets[name].corpus, beside), chosen.get("latency_target_ms")
         has_cutoff = options.cutoff_ms is not None or options.cutoff_frames is not None
-        if target and (has_cutoff or not _uses_cutoff(options.policy)):
+        if target and (has_cutoff or not may_use_cutoff(options.policy)):
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
-        shown = chosen | {key: short[chosen[key]] for key in ("model", "policy") if chosen.get(key) in short}
-        label = ", ".join(f"{key}={value}" for key, value in shown.items() if len(grid[key]) > 1)
-        yield Run(
-            name, system, label, options, latency_target_ms=target, written_policy=given.get("policy") or options.policy
-        )
+        yield Run(name, system, _label(chosen, grid), options, target, given.get("policy") or options.policy)

@@ -6,19 +6,16 @@ import re
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from simulagents.errors import InputError
 from simulagents.evaluation.corpora import TestSet
-from simulagents.experiments.config import Run
-from simulagents.files import read_text, unused_name, write_atomically
+from simulagents.experiments.config import AgentRun, Run
+from simulagents.files import read_text, unused_name
 from simulagents.options import PLAIN_POLICIES, Options
 
-RUN_FORMAT = 1
-_REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json")
-_PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy")
+_REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json", "report-traces")
 
 
 def claim(output: Path) -> None:
@@ -54,8 +51,10 @@ def slugs(names: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _identifying_options(run: Run) -> dict[str, Any]:
+def _identifying_options(run: Run | AgentRun) -> dict[str, Any]:
     """Only those that were given, so that a release with new options finds old folders."""
+    if isinstance(run, AgentRun):
+        return {"agent": run.agent.name, "flags": run.agent.flags}
     given = run.options.replace(model=None, policy=run.written_policy).given
     if run.options.preset != "default" or run.options.policy not in PLAIN_POLICIES:
         return given
@@ -65,17 +64,17 @@ def _identifying_options(run: Run) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class RunFolder:
-    run: Run
+    run: Run | AgentRun
     path: Path
     recordings: int
 
     @classmethod
     def of(
-        cls, run: Run, code: dict[str, Any] | None, runs: Path, test_set: TestSet, model_identity: str
+        cls, run: Run | AgentRun, code: dict[str, Any] | None, runs: Path, test_set: TestSet, model_identity: str
     ) -> list[RunFolder]:
         """The run's folders under `runs`. The last is the current one; other code made the others."""
         given = _identifying_options(run)
-        spans = run.options.is_offline
+        spans = isinstance(run, Run) and run.options.is_offline
         audio = [(talk.path.name, talk.fingerprint, talk.terms, spans and talk.spans) for talk in test_set.recordings]
         system, folders = runs / slug(run.system), list[RunFolder]()
         while not folders or folders[-1]._is_outdated(code):
@@ -104,14 +103,7 @@ class RunFolder:
     def finished(self) -> bool:
         return self.log.exists() and self.log.read_bytes().count(b"\n") >= self.recordings
 
-    def describe(self, settings: dict[str, Any]) -> None:
-        """Writes run.json."""
-        about = {
-            "format": RUN_FORMAT,
-            "test_set": self.run.test_set,
-            "system": self.run.system,
-            "label": self.run.label,
-        }
-        versions = {package: version(package) for package in _PACKAGES}
-        common = {key: value for key, value in settings.items() if key != "segments_digest"}  # it varies by talk
-        write_atomically(self.path / "run.json", json.dumps(about | common | {"versions": versions}, indent=2))
+    @property
+    def about(self) -> dict[str, str]:
+        """For run.json."""
+        return {"test_set": self.run.test_set, "system": self.run.system, "label": self.run.label}

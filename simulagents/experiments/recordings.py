@@ -8,28 +8,30 @@ import psutil
 import torch
 from tqdm import tqdm
 
-from simulagents.evaluation.testsets import Recording, representative
+from simulagents.evaluation.testsets import Recording
 from simulagents.experiments.folders import RunFolder
+from simulagents.experiments.record import describe
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording
 from simulagents.experiments.tracing import trace_of
 from simulagents.models.lanes import in_lane, interleave
 from simulagents.models.protocols import SpeechModel
+from simulagents.options import Options
 
 
 def stream_recordings(
-    folder: RunFolder, recordings: Sequence[Recording], model: SpeechModel, width: int, traces: bool
+    folder: RunFolder, options: Options, recordings: Sequence[Recording], model: SpeechModel, width: int, traces: bool
 ) -> None:
     """`width` of them at a time."""
     log = RunLog(folder.log, recordings, remedy=f"run it where it was begun, or delete {folder.path}")
-    log.resume(model, folder.run.options)
+    log.resume(model, options)
     if not log.lines:
-        folder.describe(new_stream(model, folder.run.options, representative(recordings)).settings)
+        describe(folder.path, model, options, recordings, **folder.about)
     unfinished = log.unfinished()
     seconds = sum(recording.seconds or 0 for recording in unfinished.values())
 
     def stream_one(index: int, recording: Recording) -> None:
-        stream = new_stream(model, folder.run.options, recording, trace_of(index, folder.path) if traces else None)
+        stream = new_stream(model, options, recording, trace_of(index, folder.path) if traces else None)
         memory = _Memory()
 
         def watch(words: list, seconds: float) -> None:

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from simulagents.errors import InputError, explain, one_line
 from simulagents.evaluation import comet
-from simulagents.evaluation.diagnosis import diagnose, stalls
+from simulagents.evaluation.diagnosis import Place, faults, flags_of, stalls
 from simulagents.evaluation.scoring import Scores
+from simulagents.evaluation.scoring_files import save_scores, segmentation_of
 from simulagents.evaluation.testsets import write_segmentation
-from simulagents.experiments.config import OutsideLog, Run
-from simulagents.experiments.folders import RUN_FORMAT, keep_earlier_report
-from simulagents.files import short_names, without_folders, write_atomically
+from simulagents.experiments.config import AgentRun, OutsideLog, Run
+from simulagents.experiments.folders import keep_earlier_report
+from simulagents.experiments.record import RUN_FORMAT
+from simulagents.files import without_folders, write_atomically
 from simulagents.options import Options
 from simulagents.provenance import code_digest
 
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Result:
-    run: Run | OutsideLog
+    run: Run | AgentRun | OutsideLog
     scores: Scores
     transcribes: bool
     folder: Path | None  # None for a log of another system
@@ -40,6 +42,10 @@ class Result:
     @property
     def offline(self) -> bool:
         return self.options is not None and self.options.is_offline
+
+    @cached_property
+    def faults(self) -> dict[str, list[Place]]:
+        return faults(self.scores, waits=self.offline)
 
     @property
     def latency(self) -> float:
@@ -67,7 +73,7 @@ class Result:
         return {f"version {made['version']} in {made['options']['precision']}" for made in settings}
 
 
-def _results_of(sweep: Sweep, run: Run | OutsideLog) -> tuple[list[Result], list[tuple[str, str]]]:
+def _results_of(sweep: Sweep, run: Run | AgentRun | OutsideLog) -> tuple[list[Result], list[tuple[str, str]]]:
     corpus = sweep.config.test_sets[run.test_set].corpus
     transcribes = corpus.source_lang == corpus.target_lang
     if isinstance(run, OutsideLog):
@@ -79,7 +85,7 @@ def _results_of(sweep: Sweep, run: Run | OutsideLog) -> tuple[list[Result], list
         else:
             reason = folder.error.read_text(encoding="utf-8") if folder.error.exists() else "not finished"
             failures.append((str(folder.run), reason.split("\n")[0]))
-    if run.latency_target_ms and results:
+    if isinstance(run, Run) and run.latency_target_ms and results:
         if under := [trial for trial in results if trial.latency < run.latency_target_ms]:
             max(under, key=lambda trial: trial.latency).meets_target = True
         else:
@@ -95,7 +101,7 @@ def collect(sweep: Sweep, runs_comet: bool = True) -> tuple[list[Result], list[t
             found, failed = _results_of(sweep, run)
             for result in found:
                 result.summary = result.scores.summary()
-                result.flags = [*diagnose(result.scores, waits=result.offline), *result.summary["warnings"]]
+                result.flags = flags_of(result.scores, result.faults)
         except Exception as error:
             found, failed = [], [(str(run), f"scoring failed: {explain(error)}")]
         results += found
@@ -115,26 +121,18 @@ def collect(sweep: Sweep, runs_comet: bool = True) -> tuple[list[Result], list[t
         rivals = [r for r in results if (r.run.test_set, r.run.system) == (result.run.test_set, sweep.config.baseline)]
         if rivals and result.run.system != sweep.config.baseline:
             result.baseline = min(rivals, key=lambda rival: _distance(rival.latency, result.latency))
-        if result.folder:
+        if isinstance(result.run, Run):
             if (made := result.scores.talks[0].settings or {}).get("code") != code_digest():
                 result.flags.append(f"made by other code than this, of version {made.get('version')}")
-            code = sweep.code(result.run) if isinstance(result.run, Run) else None
-            if code and made.get("plugins", {}) != code["plugins"]:
+            if (code := sweep.code(result.run)) and made.get("plugins", {}) != code["plugins"]:
                 result.flags.append("made before its plug-in was changed")
-            _write_references(result.scores, result.folder)
-            write_atomically(
-                result.folder / "scores.json", json.dumps(result.summary | {"flags": result.flags}, indent=2)
-            )
+        if result.folder:
+            save_scores(result.scores, result.folder, result.flags)
     return results, [(run, without_folders(reason)) for run, reason in failures]
 
 
 def _distance(one: float, other: float) -> float:
     return math.inf if math.isnan(one - other) else abs(one - other)
-
-
-def _write_references(scores: Scores, folder: Path) -> None:
-    names = short_names([talk.source for talk in scores.talks])
-    write_segmentation(dict(zip(names, scores.verbatim_segments, strict=True)), folder)
 
 
 def write_index(sweep: Sweep, results: list[Result]) -> None:
@@ -148,7 +146,7 @@ def write_index(sweep: Sweep, results: list[Result]) -> None:
             "offline": result.offline,
             "terms": result.options and result.options.terms,
             "quality": result.qualities[0],
-            "stalls": stalls(result.scores),
+            "stalls": list(map(str, stalls(result.scores))),
             "scores": result.summary,
         }
         for result in results
@@ -164,7 +162,7 @@ def write_index(sweep: Sweep, results: list[Result]) -> None:
         for name, spec in sweep.config.test_sets.items()  # also those without results, which `submit` refuses
     }
     for name, scores in {result.run.test_set: result.scores for result in results}.items():
-        _write_references(scores, sweep.output / test_sets[name]["folder"])
+        write_segmentation(segmentation_of(scores), sweep.output / test_sets[name]["folder"])
     write_atomically(
         sweep.output / "results.json",
         json.dumps({"format": RUN_FORMAT, "test_sets": test_sets, "runs": runs}, indent=1),

@@ -10,7 +10,7 @@ from simulagents.audio import SAMPLE_RATE, SAMPLES_PER_MS
 from simulagents.audio.decoding import STANDARD_INPUT, read_audio, warn_of_damage
 from simulagents.audio.live import arriving_audio
 from simulagents.errors import at_key
-from simulagents.evaluation.logs import own_fields
+from simulagents.evaluation.logs import settings_field
 from simulagents.evaluation.testsets import Recording
 from simulagents.experiments.tracing import Trace
 from simulagents.options import Options
@@ -113,5 +113,6 @@ def run_recording(
         "compute_ms": (time.perf_counter() - started) * 1000,
         "source_digest": recording.fingerprint,
         "damaged_at": damage.seconds,
-        **own_fields(stream.settings, stream.chunk_times) | stream.counts,
+        "chunk_times": [(arrival, round(compute, 2)) for arrival, compute in stream.chunk_times],
+        **settings_field(stream.settings) | stream.counts,
     }

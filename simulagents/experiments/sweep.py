@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import itertools
+import shutil
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -18,8 +19,9 @@ from simulagents.evaluation.corpora import TestSet
 from simulagents.evaluation.logs import LoggedTalk, read_log
 from simulagents.evaluation.scoring import Scores
 from simulagents.evaluation.testsets import representative
-from simulagents.experiments.config import Config, OutsideLog, Run
+from simulagents.experiments.config import AgentRun, Config, OutsideLog, Run
 from simulagents.experiments.folders import RunFolder, slugs
+from simulagents.experiments.record import write_record
 from simulagents.experiments.recordings import stream_recordings
 from simulagents.experiments.runner import with_own_terms
 from simulagents.experiments.target import search_cutoff
@@ -38,7 +40,9 @@ def model_name(run: Run) -> str:
     return chosen_model(run.options)
 
 
-def _weights(run: Run) -> tuple[str, ...]:
+def _weights(run: Run | AgentRun) -> tuple[str, ...]:
+    if isinstance(run, AgentRun):
+        return ()
     return (
         model_name(run),
         run.options.device,
@@ -69,9 +73,16 @@ class Sweep:
                 if isinstance(row, OutsideLog):
                     self.outside_scores(row)
                     continue
+                if isinstance(row, AgentRun):
+                    self._code[row.agent.name, None] = self._code_of(row.agent.code)
+                    if row.agent.python and not (reports_only or shutil.which(row.agent.python)):
+                        raise InputError(f"no such program: {row.agent.python}")
+                    continue
                 model = read(model_name(row))
                 self._identities[model.name] = model.identity
-                self._code[model.name, row.options.policy] = self._code_of(row, model)
+                self._code[model.name, row.options.policy] = self._code_of(
+                    functools.partial(code_identity, row.options.policy, model)
+                )
                 # Resolving the options runs a plug-in's code, which a report must not do.
                 if not reports_only and (row.test_set, row.options) not in checked:
                     checked.add((row.test_set, row.options))
@@ -79,20 +90,23 @@ class Sweep:
                     # The device may exist only where the run is carried out.
                     model.resolve(with_own_terms(for_segments(row.options), recording).replace(device="cpu"))
 
-    def _code_of(self, run: Run, model: Family) -> dict[str, Any] | None:
+    def _code_of(self, digests: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
         try:
-            return code_identity(run.options.policy, model)
+            return digests()
         except InputError, PluginError:
             if self._reports_only:  # on someone else's runs, whose plug-in may not be here
                 return None
             raise
 
-    def code(self, run: Run) -> dict[str, Any] | None:
+    def code(self, run: Run | AgentRun) -> dict[str, Any] | None:
         """The digests of today's code for it. None if its plug-in is not here."""
-        return self._code[model_name(run), run.options.policy]
+        return self._code[
+            (run.agent.name, None) if isinstance(run, AgentRun) else (model_name(run), run.options.policy)
+        ]
 
-    def folder(self, run: Run) -> RunFolder:
-        runs, identity = self.output / "runs" / self.slugs[run.test_set], self._identities[model_name(run)]
+    def folder(self, run: Run | AgentRun) -> RunFolder:
+        runs = self.output / "runs" / self.slugs[run.test_set]
+        identity = self._identities[model_name(run)] if isinstance(run, Run) else ""
         folders = RunFolder.of(run, self.code(run), runs, self.test_sets[run.test_set], identity)
         finished = (folder for folder in reversed(folders) if self._reports_only and folder.finished)
         return next(finished, folders[-1])
@@ -114,62 +128,79 @@ class Sweep:
     def _scores(self, talks: Sequence[LoggedTalk], test_set: str) -> Scores:
         return Scores(talks, self.test_sets[test_set].segmentation, self.config.test_sets[test_set].corpus.target_lang)
 
-    def folders(self, run: Run, carry_out: Callable[[RunFolder], None] = lambda _: None) -> list[RunFolder]:
+    def folders(self, run: Run | AgentRun, carry_out: Callable[[RunFolder], None] = lambda _: None) -> list[RunFolder]:
         """One, or for a latency target those of the search so far. `carry_out` gets each that is not finished."""
         found = []
 
-        def finish(trial: Run) -> bool:
+        def finish(trial: Run | AgentRun) -> bool:
             found.append(folder := self.folder(trial))
             if not folder.finished:
                 carry_out(folder)
             return folder.finished
 
-        def latency_of(cutoff: int) -> float | None:
+        def latency_of(run: Run, cutoff: int) -> float | None:
             label = ", ".join(filter(None, [run.label, f"cutoff_ms={cutoff}"]))
             trial = dataclasses.replace(run, label=label, options=run.options.replace(cutoff_ms=cutoff))
             return self.scores(found[-1]).latency("long_yaal") if finish(trial) else None
 
-        if run.latency_target_ms:
-            search_cutoff(run.latency_target_ms, latency_of)
+        if isinstance(run, Run) and run.latency_target_ms:
+            search_cutoff(run.latency_target_ms, functools.partial(latency_of, run))
         else:
             finish(run)
         return found
 
-    def unfinished(self) -> list[Run]:
+    def unfinished(self) -> list[Run | AgentRun]:
         """Sorted, so that runs on the same weights follow each other."""
-        runs = [run for run in self.config.runs if not self.folders(run)[-1].finished]
+        runs = [run for run in self.config.to_run if not self.folders(run)[-1].finished]
         return sorted(runs, key=_weights)
 
-    def work(self, runs: Sequence[Run]) -> None:
+    def work(self, runs: Sequence[Run | AgentRun]) -> None:
         """A run that fails leaves its reason in its folder, and the next one starts."""
-        for (name, *_), sharing in itertools.groupby(runs, key=_weights):
+        for run in runs:
+            if isinstance(run, AgentRun):
+                self._do(run, functools.partial(self._run_agent, run))
+        for (name, *_), sharing in itertools.groupby([run for run in runs if isinstance(run, Run)], key=_weights):
             self._work_on(list(sharing), functools.cache(functools.partial(read_model, name)))
             gc.collect()  # the next model, or COMET, might not fit beside these weights
             torch.cuda.empty_cache()
 
-    @torch.inference_mode()  # around all lanes: they share the mode, and one that ended would turn it off for all
-    def _work_on(self, runs: Sequence[Run], model: Callable[[], Family]) -> None:
-        def do(run: Run, width: int) -> None:
-            try:
-                self.folders(run, lambda folder: carry_out(folder, width))
-            except Exception as error:  # in making its folder, or in scoring a trial
-                print(f"{run} failed: {explain(error)}", file=sys.stderr)
-
-        def carry_out(folder: RunFolder, width: int) -> None:
+    def _do(self, run: Run | AgentRun, fill: Callable[[RunFolder], None]) -> None:
+        def carry_out(folder: RunFolder) -> None:
             folder.path.mkdir(parents=True, exist_ok=True)
             with FileLock(folder.path / LOCK):  # a worker of an earlier command may still be writing it
                 folder.error.unlink(missing_ok=True)
                 try:
-                    if model().identity != self._identities[model().name]:
-                        raise InputError(f"{model().name} has changed since the comparison began; run it again")
-                    stream_recordings(
-                        folder, self.test_sets[folder.run.test_set].recordings, model(), width, self._traces
-                    )
+                    fill(folder)
                 except Exception as error:
                     print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)
                     if isinstance(error, PluginError):
                         traceback.print_exception(error.__cause__)
                     folder.error.write_text(f"{explain(error)}\n\n{traceback.format_exc()}", encoding="utf-8")
+
+        try:
+            self.folders(run, carry_out)
+        except Exception as error:  # in making its folder, or in scoring a trial
+            print(f"{run} failed: {explain(error)}", file=sys.stderr)
+
+    def _run_agent(self, run: AgentRun, folder: RunFolder) -> None:
+        recordings = self.test_sets[run.test_set].recordings
+        write_record(folder.path, folder.about | run.agent.settings, recordings)
+        run.agent.run(recordings, folder.path / "simuleval", folder.log)
+        print(f"finished {run}", file=sys.stderr)
+
+    @torch.inference_mode()  # around all lanes: they share the mode, and one that ended would turn it off for all
+    def _work_on(self, runs: Sequence[Run], model: Callable[[], Family]) -> None:
+        def stream(width: int, folder: RunFolder) -> None:
+            if model().identity != self._identities[model().name]:
+                raise InputError(f"{model().name} has changed since the comparison began; run it again")
+            trial = folder.run
+            assert isinstance(trial, Run)
+            stream_recordings(
+                folder, trial.options, self.test_sets[trial.test_set].recordings, model(), width, self._traces
+            )
+
+        def do(run: Run, width: int) -> None:
+            self._do(run, functools.partial(stream, width))
 
         # Not batched with others: adapting runs have their own weights, and latency searches may share a folder.
         alone = [run for run in runs if run.options.tta or run.latency_target_ms]

@@ -9,7 +9,7 @@ import submitit
 import torch
 
 from simulagents.errors import InputError, one_line
-from simulagents.experiments.config import Run
+from simulagents.experiments.config import AgentRun, Run
 from simulagents.experiments.results import collect
 from simulagents.experiments.sweep import Sweep
 from simulagents.models.hardware import gpu_problem
@@ -18,7 +18,7 @@ _SLURM_DEFAULTS = {"time": 24 * 60, "gpus_per_node": 1, "cpus_per_task": 4, "job
 _NO_TIME_LIMIT_MIN = 10**7
 
 
-def on_gpus(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[int]) -> None:
+def on_gpus(sweep: Sweep, runs: Sequence[Run | AgentRun], gpus: Sequence[int]) -> None:
     # A worker without its GPU would go on for days on the CPU.
     if absent := [gpu for gpu in gpus if gpu not in range(torch.cuda.device_count())]:
         raise InputError(f"--gpus names GPU {absent[0]}, but torch sees {torch.cuda.device_count()}, counted from 0")
@@ -38,7 +38,7 @@ def on_gpus(sweep: Sweep, runs: Sequence[Run], gpus: Sequence[int]) -> None:
         _wait(sweep, [submit(gpus[0], _score, sweep)])
 
 
-def on_slurm(sweep: Sweep, runs: Sequence[Run], jobs: int) -> None:
+def on_slurm(sweep: Sweep, runs: Sequence[Run | AgentRun], jobs: int) -> None:
     try:
         cluster = submitit.SlurmExecutor(sweep.output / "workers")
         cluster.update_parameters(**_SLURM_DEFAULTS | sweep.config.slurm)
@@ -50,7 +50,7 @@ def on_slurm(sweep: Sweep, runs: Sequence[Run], jobs: int) -> None:
         raise InputError(f"slurm: {one_line(error)}") from None
 
 
-def _work(sweep: Sweep, runs: Sequence[Run]) -> None:
+def _work(sweep: Sweep, runs: Sequence[Run | AgentRun]) -> None:
     if torch.cuda.device_count() and (problem := gpu_problem("cuda")):  # it would go on for days on the CPU
         raise InputError(problem)
     sweep.work(runs)
@@ -62,7 +62,7 @@ def _score(sweep: Sweep) -> None:
         print(f"{what}: {reason}", file=sys.stderr)
 
 
-def _shares(runs: Sequence[Run], workers: int) -> list[Sequence[Run]]:
+def _shares(runs: Sequence[Run | AgentRun], workers: int) -> list[Sequence[Run | AgentRun]]:
     return [runs[index::workers] for index in range(min(workers, len(runs)))]
 
 

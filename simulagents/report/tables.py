@@ -1,110 +1,134 @@
-"""The results as TSV, LaTeX and plain text."""
+"""What the tables hold, whether they are shown on the page, in LaTeX or on a terminal."""
 
-import csv
-import io
-import math
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import fmean
 
 from tabulate import tabulate
 
-from simulagents.evaluation.scoring import LATENCY, QUALITY
+from simulagents.evaluation.clip_latency import CLIP_LATENCY
+from simulagents.evaluation.columns import COLUMNS, QUALITIES, UNAWARE, higher_is_better, number
+from simulagents.experiments.config import Run
 from simulagents.experiments.results import Result
 
-NAMES = QUALITY | LATENCY | {"comet": "COMET", "long_yaal_ca": "LongYAAL, aware"}
-LATENCIES = ["long_yaal", "long_yaal_ca", "stream_laal"]
 SIGNIFICANT = 0.05
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "\n": " ",
-}
 
 
-def number(value: float | None, key: str) -> str:
-    digits = {"comet": 3, "real_time_factor": 2, "p": 3}.get(key, 2 if key in QUALITY else 0)
-    return "–" if value is None or math.isnan(value) else f"{value:.{digits}f}"
+@dataclass(frozen=True)
+class Line:
+    """One run, or the mean of its runs on several test sets."""
+
+    system: str
+    label: str
+    results: Sequence[Result]
+
+    @property
+    def name(self) -> str:
+        return f"{self.system}, {self.label}" if self.label else self.system
+
+    def value(self, key: str) -> float | None:
+        values = [result.memory_mb if key == "memory_mb" else result.summary.get(key) for result in self.results]
+        return None if None in values else fmean(value or 0 for value in values)
+
+    @property
+    def only(self) -> Result | None:
+        """Intervals and tests exist only for a single run."""
+        return self.results[0] if len(self.results) == 1 else None
+
+    def differs(self, key: str) -> bool:
+        return self.only is not None and self.only.p_values.get(key, 1) < SIGNIFICANT
+
+    @property
+    def offline(self) -> bool:
+        return self.results[0].offline
+
+    @property
+    def faults(self) -> set[str]:
+        return {kind for result in self.results for kind in result.faults}
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(method for result in self.results for method in [result.summary["method"]] if method))
 
 
-def tsv(results: Sequence[Result], output: Path) -> str:
-    rows: list[dict[str, object]] = []
-    for result in results:
-        row: dict[str, object] = {
-            "test_set": result.run.test_set,
-            "system": result.run.system,
-            "setting": result.run.label,
-        }
-        row |= {key: value for key, value in result.summary.items() if key not in ("warnings", "official")}
-        row |= {f"{key}_official": value for key, value in result.summary.get("official", {}).items()}
-        for key in [*result.qualities, "long_yaal"]:
-            row[f"{key}_low"], row[f"{key}_high"] = result.scores.measure(key).interval
-        row |= {f"{key}_p": result.p_values.get(key) for key in result.qualities}
-        extra = {"against": result.baseline and result.baseline.run, "memory_mb": result.memory_mb}
-        folder = result.folder and result.folder.relative_to(output).as_posix()
-        rows.append(
-            row | extra | {"meets_target": result.meets_target, "flags": "; ".join(result.flags), "folder": folder}
-        )
-    file = io.StringIO()
-    writer = csv.DictWriter(file, list({key: None for row in rows for key in row}), delimiter="\t", lineterminator="\n")
-    writer.writeheader()
-    writer.writerows({key: _cell(value) for key, value in row.items()} for row in rows)
-    return file.getvalue()
+@dataclass(frozen=True)
+class Table:
+    name: str
+    keys: list[str]
+    lines: list[Line]
+    averaged: list[str] = field(default_factory=list)  # the test sets, if there are several
+
+    @property
+    def baseline(self) -> str | None:
+        """Unless nothing was tested against it."""
+        return next((line.only.baseline.run.system for line in self.lines if line.only and line.only.baseline), None)
+
+    @property
+    def qualities(self) -> list[str]:
+        return [key for key in self.keys if key in QUALITIES]
+
+    @property
+    def latency(self) -> str:
+        """The one that its figures show."""
+        return next((key.removesuffix("_ca") for key in self.keys if key.removesuffix("_ca") in UNAWARE), "long_yaal")
+
+    @cached_property
+    def _best(self) -> dict[str, str]:
+        best = {}
+        for key in self.keys:
+            values = [value for line in self.lines if not line.offline and (value := line.value(key)) is not None]
+            if len({number(value, key) for value in values}) > 1:
+                best[key] = number(max(values) if higher_is_better(key) else min(values), key)
+        return best
+
+    def is_best(self, line: Line, key: str) -> bool:
+        """Of the streaming runs, as far as the digits show."""
+        return not line.offline and number(line.value(key), key) == self._best.get(key)
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else round(value, 4)
-    if value is None or isinstance(value, int):
-        return value
-    # A spreadsheet would run these as formulas.
-    return f"'{value}" if str(value).lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def _rows(results: Sequence[Result], significant: str) -> list[list[str]]:
-    keys = [*results[0].qualities, *LATENCIES[:2], "real_time_factor"]
-    rows = [["System", "Setting", *(NAMES.get(key, "RTF") for key in keys)]]
-    for result in results:
-        marked = [key for key in result.qualities if result.p_values.get(key, 1) < SIGNIFICANT]
-        numbers = (number(result.summary[key], key) + significant * (key in marked) for key in keys)
-        rows.append([result.run.system, result.run.label + " (meets the target)" * result.meets_target, *numbers])
-    return rows
-
-
-def text(test_set: str, results: Sequence[Result]) -> str:
-    header, *rows = _rows(results, significant="")
-    alignment = ["left", "left", *["right"] * (len(header) - 2)]
-    return f"{test_set}\n{tabulate(rows, header, 'plain', disable_numparse=True, colalign=alignment)}\n"
-
-
-def latex(test_set: str, results: Sequence[Result]) -> str:
-    def escaped(words: str) -> str:
-        return words.translate(str.maketrans(_LATEX))
-
-    rows = _rows(results, significant=r"$^\dagger$")
-    header, *body = (" & ".join([*map(escaped, row[:2]), *row[2:]]).replace("–", "--") + r" \\" for row in rows)
-    caption = f"{escaped(test_set)}. Latency in ms."
-    if baseline := next((result.baseline for result in results if result.baseline), None):
-        caption += (
-            rf" $\dagger$: differs from {escaped(baseline.run.system)} at the nearest latency ($p<{SIGNIFICANT}$)."
-        )
-    table = [
-        rf"\begin{{tabular}}{{ll{'r' * (len(rows[0]) - 2)}}}",
-        r"\toprule",
-        header,
-        r"\midrule",
-        *body,
-        r"\bottomrule",
+def table_of(results: Sequence[Result], chosen: Sequence[str] | None) -> Table:
+    """Of the runs on one test set. A column that is empty or does not fit the task is left out."""
+    lines, own = [Line(result.run.system, result.run.label, [result]) for result in results], results[0].qualities
+    latencies = CLIP_LATENCY if results[0].scores.are_clips else ["long_yaal_ca", "real_time_factor"]
+    keys = [
+        key for key in dict.fromkeys(chosen or [*own, "long_yaal", *latencies]) if key in own or key not in QUALITIES
     ]
-    methods = [
-        f"% {' '.join(f'{result.run}: {result.summary["method"]}'.split())}"
-        for result in results
-        if result.summary["method"]
+    keys = [key for key in keys if any(line.value(key) is not None for line in lines)]
+    return Table(results[0].run.test_set, keys if set(keys) & set(own) else [own[0], *keys], lines)
+
+
+def averages(tables: Sequence[Table]) -> list[Table]:
+    """One for translation and one for transcription, with the runs that are on each of its test sets."""
+    found = []
+    for task, transcribes in [("translation", False), ("transcription", True)]:
+        alike = [table for table in tables if table.lines[0].results[0].transcribes == transcribes]
+        if len(alike) > 1:
+            first, *others = by_setting = [_by_setting(table) for table in alike]
+            settings = [setting for setting in first if all(setting in other for other in others)]
+            lines = [Line(*setting, [results[setting] for results in by_setting]) for setting in settings]
+            keys = [key for key in alike[0].keys if all(key in table.keys for table in alike)]
+            found += [Table(f"Average, {task}", keys, lines, [table.name for table in alike])] if lines else []
+    return found
+
+
+def _by_setting(table: Table) -> dict[tuple[str, str], Result]:
+    """A latency target finds another cutoff on each test set, so there the target is the setting."""
+    found = {}
+    for result in (result for line in table.lines for result in line.results):
+        if not (target := isinstance(result.run, Run) and result.run.latency_target_ms):
+            found[result.run.system, result.run.label] = result
+        elif result.meets_target:
+            found[result.run.system, result.run.label.rpartition("cutoff_ms=")[0] + f"under {target} ms"] = result
+    return found
+
+
+def text(table: Table) -> str:
+    header = ["System", "Setting", *(COLUMNS[key] for key in table.keys)]
+    rows = [
+        [line.system, line.label + " (meets the target)" * bool(line.only and line.only.meets_target)]
+        + [number(line.value(key), key) for key in table.keys]
+        for line in table.lines
     ]
-    lines = [r"% Needs \usepackage{booktabs}.", *methods, r"\begin{table*}", r"\centering", *table, r"\end{tabular}"]
-    return "\n".join([*lines, rf"\caption{{{caption}}}", r"\end{table*}", ""])
+    alignment = ["left", "left", *["right"] * len(table.keys)]
+    return f"{table.name}\n{tabulate(rows, header, 'plain', disable_numparse=True, colalign=alignment)}\n"

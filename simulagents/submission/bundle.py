@@ -119,11 +119,7 @@ def _copy_policy(entry: Entry, settings: dict[str, Any], folder: Path) -> str:
         raise InputError(f"{entry.name} is a model of a plug-in's family, for which no image can be made")
     if plugins.digest(address) != settings["plugins"]["policy"]:
         raise InputError(f"{address} has changed since {entry.name} ran with it; run the comparison again")
-    (root, main), is_file = plugins.locate(address), plugins.is_file(address)
-    for file in plugins.source_files(address):
-        copy = (folder / "policy" if is_file else folder.parent) / file.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+    main = plugins.copy_source(address, folder / "policy" if (is_file := plugins.is_file(address)) else folder.parent)
     return f"./{entry.pair}/policy/{main.name}:{plugins.split(address)[1]}" if is_file else address
 
 

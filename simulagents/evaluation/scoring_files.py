@@ -1,0 +1,49 @@
+"""What a run's folder keeps so that it can be scored again."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simulagents.evaluation.testsets import Segmentation, read_segmentation, write_segmentation
+from simulagents.files import read_text, short_names, write_atomically
+
+if TYPE_CHECKING:
+    from simulagents.evaluation.scoring import Scores
+
+_FOLDER = "scored-against"
+
+
+def save_segmentation(talks: Segmentation | None, run: Path) -> None:
+    shutil.rmtree(run / _FOLDER, ignore_errors=True)
+    if talks:
+        write_segmentation(talks, run / _FOLDER)
+
+
+def segmentation_of(scores: Scores) -> Segmentation:
+    return dict(zip(short_names([talk.source for talk in scores.talks]), scores.verbatim_segments, strict=True))
+
+
+def save_scores(scores: Scores, run: Path, flags: list[str]) -> None:
+    save_segmentation(segmentation_of(scores), run)
+    summary = scores.summary()
+    how = {"target_lang": scores.language, "comet": scores.comet_by_segment}
+    write_atomically(run / _FOLDER / "how.json", json.dumps(how))
+    write_atomically(run / "scores.json", json.dumps(summary | {"flags": flags}, indent=2))
+
+
+def saved_segmentation(run: Path) -> Segmentation | None:
+    if not (run / "run.json").exists():
+        return None
+    run = run.resolve()
+    # The first release kept them only once for the whole comparison.
+    for folder in (run / _FOLDER, *(top / "test_sets" / run.parents[1].name for top in run.parents[3:4])):
+        if (folder / "segments.yaml").exists():
+            transcripts = folder / "transcripts.txt" if (folder / "transcripts.txt").exists() else None
+            return read_segmentation(folder / "segments.yaml", folder / "references.txt", transcripts)
+    return None
+
+
+def saved_method(run: Path) -> dict[str, Any]:
+    """The language that it was scored in, and COMET's model with its score for each segment."""
+    return json.loads(read_text(file)) if (file := run / _FOLDER / "how.json").exists() else {}

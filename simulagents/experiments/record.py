@@ -1,0 +1,136 @@
+"""run.json and the files beside it, which are enough to repeat a run and to score it again."""
+
+import json
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from simulagents import plugins
+from simulagents.errors import InputError, at_key
+from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.scoring_files import saved_segmentation
+from simulagents.evaluation.testsets import Recording, Segmentation, read_recordings, representative
+from simulagents.experiments.outside_agent import OutsideAgent
+from simulagents.experiments.runner import known_spans, new_stream
+from simulagents.files import FOLDER_REVISION, fingerprint, read_text, write_atomically
+from simulagents.files.settings import Section
+from simulagents.options import Options
+from simulagents.provenance import code_digest
+
+logger = logging.getLogger(__name__)
+
+RUN_FORMAT = 1
+_PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy")
+
+
+def is_record(path: Path) -> bool:
+    try:
+        content = json.loads(read_text(path)) if path.suffix == ".json" else None
+    except json.JSONDecodeError, RecursionError:
+        return False
+    return isinstance(content, dict) and {"format", "versions"} <= content.keys()
+
+
+def refuse_to_replace_others(folder: Path) -> None:
+    taken = [path for path in (folder / "run.json", folder / "scores.json") if path.exists()]
+    if taken and not ((folder / "run.json").exists() and is_record(folder / "run.json")):
+        raise InputError(f"{taken[0]} is not from a run, and would be replaced; give another --output")
+
+
+def describe(folder: Path, model: Any, options: Options, recordings: Sequence[Recording], **about: str) -> None:
+    """Writes run.json for a run of our engine."""
+    settings = new_stream(model, options, representative(recordings)).settings
+    settings.pop("segments_digest", None)  # it varies by talk
+    given = options.given | {"model": str(Path(model.name).absolute()) if Path(model.name).is_dir() else model.name}
+    if plugins.is_file(address := options.policy or ""):
+        # A copy, since a policy under study is edited from run to run.
+        copy = plugins.copy_source(address, folder / f"policy-{plugins.digest(address)}")
+        given["policy"] = f"{copy.relative_to(folder).as_posix()}:{plugins.split(address)[1]}"
+    spanned = [replace(recording, spans=known_spans(options, recording)) for recording in recordings]
+    write_record(folder, about | settings | {"given": given}, spanned)
+
+
+def write_record(folder: Path, settings: dict[str, Any], recordings: Sequence[Recording]) -> None:
+    heard = [
+        {"path": str(one.path if one.is_pipe else one.path.absolute()), "digest": one.fingerprint}
+        | {name: value for name in ("track", "terms", "spans") if (value := getattr(one, name)) is not None}
+        for one in recordings
+    ]
+    versions = {package: version(package) for package in _PACKAGES}
+    content = {"format": RUN_FORMAT, **settings, "versions": versions, "recordings": heard}
+    (folder / "scores.json").unlink(missing_ok=True)  # they are an earlier run's
+    write_atomically(folder / "run.json", json.dumps(content, indent=2))
+
+
+class _Heard(Section, frozen=True):
+    path: Path
+    digest: str | None = None
+    track: Any = None
+    terms: str | None = None
+    spans: list[tuple[float, float]] | None = None
+
+
+class Record(Section, frozen=True, extra="ignore"):
+    """A run.json. Those of the first release have neither `given` nor `recordings`."""
+
+    folder: Path
+    format: int
+    code: str | None = None
+    model_revision: str | None = None
+    options: dict[str, Any] | None = None
+    given: dict[str, Any] | None = None
+    agent: dict[str, Any] | None = None
+    recordings: list[Any] | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Record:
+        with at_key(str(path)):
+            record = cls.parse(json.loads(read_text(path)) | {"folder": path.parent})
+            if record.format > RUN_FORMAT:
+                raise InputError(f"it has format {record.format}, of a later release; upgrade simulagents")
+        return record
+
+    @property
+    def outside_agent(self) -> OutsideAgent | None:
+        return OutsideAgent(**self.agent) if self.agent else None
+
+    def values(self, overriding: dict[str, Any]) -> dict[str, Any]:
+        """The options that make it again. Of the defaults, those that depend on the machine and the day are pinned."""
+        if self.options is None:
+            raise InputError(f"{self.folder} is a run of another agent, and has no options of ours")
+        resolved, given = self.options, self.given or {}
+        if self.code == code_digest() and self.given is not None:
+            values = given | {"precision": resolved.get("precision")}
+        else:
+            logger.warning("other code of simulagents made this run, so its settings may give other words now")
+            values = resolved | given
+        values["device"] = "cpu" if resolved.get("device") == "cpu" else None
+        if plugins.is_file(policy := str(values.get("policy"))) and "policy" in given:
+            values["policy"] = str(self.folder / policy)
+        if "model" not in overriding:
+            values["model"] = self._pinned(str(values.get("model")))
+        return {name: value for name, value in values.items() if value is not None}
+
+    def _pinned(self, model: str) -> str:
+        revision = self.model_revision or ""
+        if revision.startswith(FOLDER_REVISION):
+            if not Path(model).is_dir() or revision != FOLDER_REVISION + fingerprint(Path(model)):
+                raise InputError(f"{model} is gone or has changed since the run; give --model")
+            return model
+        return f"{model.partition('@')[0]}@{revision}" if revision.isalnum() else model  # fairseq2 has no commits
+
+    def test_set(self) -> tuple[list[Recording], Segmentation | None]:
+        listed = self.recordings or [{"path": talk.source} for talk in read_log(self.folder)]
+        heard, segmentation = [_Heard.parse(one) for one in listed], saved_segmentation(self.folder)
+        if gone := [one.path for one in heard if one.digest and not one.path.is_file()]:
+            raise InputError(f"{gone[0]} is not here; give --source, a list of where the recordings are now")
+        recordings = read_recordings([one.path for one in heard], None, segmentation, heard[0].track)
+        for one, recording in zip(heard, recordings, strict=True):
+            if one.digest not in (None, recording.fingerprint):
+                raise InputError(f"{one.path} has changed since the run; to run on it anyway, give --source")
+        pairs = zip(heard, recordings, strict=True)
+        spans = (lambda one, found: one.spans) if self.recordings else (lambda one, found: found.spans)
+        return [replace(found, terms=one.terms, spans=spans(one, found)) for one, found in pairs], segmentation
