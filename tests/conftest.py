@@ -15,6 +15,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def blank_figures(monkeypatch):
+    """Drawing is most of a small comparison's time. The tests of figures override this."""
+    monkeypatch.setattr("simulagents.report.save_figure", lambda *arguments: arguments[-1].touch())
+
+
 @pytest.fixture
 def no_gradients():
     with torch.inference_mode():

@@ -74,6 +74,8 @@ def test_an_agent_in_a_sweep_has_the_words_and_the_latencies_of_stock_simuleval(
     printed = simuleval("--score-only", "--output=stock", "--computation-aware", "--latency-metrics", "LAAL", cwd=clips)
     assert float(row["laal_ca"]) == pytest.approx(float(printed.stdout.split()[-1]), abs=1e-3)
 
+    with pytest.raises(SystemExit, match="no finished streaming run"):  # it is not ours to submit
+        main(["submit", str(clips / "out"), "--regime=low", f"--output={clips}/bundle"])
     main(["run", "--config", str(run / "run.json"), "--output", str(clips / "again")])
     assert outputs(clips / "again") == outputs(run) and "ATD" in capsys.readouterr().out
     main(["score", str(run), "--json"])

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 from comparisons import results
 from matplotlib.figure import Figure
 from pypdf import PdfReader
@@ -23,6 +24,11 @@ from simulagents.report.latex import latex
 from simulagents.report.tables import Line, Table, averages
 
 SIGNATURE = "policy:mine.py:Confident@81d2c3aa04e9|preset:paper+cutoff_frames={}|rules:none|version:0.1.0+5c1f0e7a92bd"
+
+
+@pytest.fixture
+def blank_figures():
+    """Here they are drawn."""
 
 
 def floats(folder):
@@ -54,7 +60,7 @@ def test_a_table_marks_the_best_the_faults_and_real_differences_and_explains_onl
         for legend in figure.legends
     ]
     assert (
-        len(looks) == 6 and len(set(looks[0].values())) == 5 and all(one.items() <= looks[0].items() for one in looks)
+        len(looks) == 12 and len(set(looks[0].values())) == 5 and all(one.items() <= looks[0].items() for one in looks)
     )
     assert drawn[0].axes[0].get_xlabel() == "LongYAAL (ms)"
 
@@ -81,7 +87,7 @@ def test_any_names_columns_and_number_of_runs_fit_the_page(tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "results.tex").write_text(latex("#", tables), encoding="utf-8")
     text, problems = typeset(tmp_path)
-    assert problems == [] and SIGNATURE.format(7) in "".join(text.split())
+    assert problems == [] and SIGNATURE.format(7).replace("_", "") in "".join(text.split())  # LaTeX draws _ as a rule
 
 
 def test_a_table_that_is_too_wide_would_be_noticed(tmp_path):

@@ -101,7 +101,7 @@ def test_test_sets_with_like_names_stay_apart_and_score_agrees_with_each_run(tal
         assert kept.read_text() == (sets[run["test_set"]] / "references.txt").read_text()
         ours, stored = scored(capsys, shutil.copytree(tmp_path / "out" / run["folder"], tmp_path / run["test_set"]))
         assert ours == pytest.approx(stored)
-    assert len(list((tmp_path / "out" / "figures").glob("*-chrf.pdf"))) == len(index["runs"]) == 2
+    assert len(list((tmp_path / "out" / "figures").glob("dev*-chrf.pdf"))) == len(index["runs"]) == 2
 
 
 def test_what_is_passed_on_holds_no_path_of_this_machine_and_of_a_model_only_what_it_loads(talks, tmp_path):

@@ -112,6 +112,7 @@ def test_the_trace_has_each_step_and_the_api_the_withheld_tail(front_ends, tmp_p
     assert [(token["text"], token["peak_ms"]) for token in first.pop("proposed")] == [(" a", 100), (" b", 500)]
     assert first == {
         "window_ms": [0, 1000], "prefix": "", "cutoff_ms": 500, "allowed": 1, "final": False, "written": " a",
+        "written_tokens": 1,
         "withheld": " b", "kept_from_ms": 0, "rules": ["early-stop", "early-word"],
     }  # fmt: skip
     assert (last["prefix"], last["written"], last["final"]) == (" a", " b c d", True)

@@ -48,7 +48,7 @@ def protect_log(log: Path, continuing: bool) -> None:
 
 def start_anew_without_system_dir() -> None:
     """With --system-dir, SimulEval hides the evaluation's flags from the agent, and refuses the agent's own."""
-    peek = ArgumentParser(add_help=False, allow_abbrev=False)
+    peek = ArgumentParser(add_help=False)
     peek.add_argument("--system-dir", type=Path)
     peek.add_argument("--system-config", default="main.yaml")
     given, rest = peek.parse_known_args()

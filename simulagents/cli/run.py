@@ -82,7 +82,10 @@ def _test_set(
         if segmentation or args.target or args.audio_track:
             track = args.audio_track or recordings[0].track
             anew = read_recordings([one.path for one in recordings], args.target, segmentation, track)
-            recordings = [replace(new, terms=one.terms) for new, one in zip(anew, recordings, strict=True)]
+            recordings = [
+                replace(new, terms=one.terms, spans=new.spans or one.spans)
+                for new, one in zip(anew, recordings, strict=True)
+            ]
         else:
             segmentation = saved
     elif bool(args.files) == bool(args.source):
@@ -99,7 +102,7 @@ def _test_set(
 def execute(args: Namespace) -> None:
     flags = flag_values(args)
     record = Record.read(args.config) if args.config and is_record(args.config) else None
-    agent = record and record.outside_agent
+    agent = record and record.outside_agent()
     if agent and (flags or not args.output or args.show_options):
         raise InputError(f"{args.config} is a run of {agent.name}, so it takes --output and none of our options")
     file = read_option_file(args.config, flags) if args.config and not agent else OptionFile({})
@@ -159,7 +162,8 @@ def _stream_all(
         """Not before the log is this run's, since the files beside it may describe an earlier one."""
         if path:
             describe(path.parent, model, options, recordings)
-            save_segmentation(segmentation, path.parent)
+            if segmentation or not args.resume:
+                save_segmentation(segmentation, path.parent)
 
     with _Display(unfinished.values(), shown) as display, stop_on_ctrl_c() as stop:
         for index, recording in unfinished.items():

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from simulagents.errors import InputError
 from simulagents.evaluation.testsets import Segmentation, read_segmentation, write_segmentation
 from simulagents.files import read_text, short_names, write_atomically
 
@@ -41,9 +42,12 @@ def saved_segmentation(run: Path) -> Segmentation | None:
         if (folder / "segments.yaml").exists():
             transcripts = folder / "transcripts.txt" if (folder / "transcripts.txt").exists() else None
             return read_segmentation(folder / "segments.yaml", folder / "references.txt", transcripts)
+    if "test_set" in json.loads(read_text(run / "run.json")):
+        raise InputError(f"{run} is a comparison's run without its references; give --segments and --references")
     return None
 
 
 def saved_method(run: Path) -> dict[str, Any]:
     """The language that it was scored in, and COMET's model with its score for each segment."""
-    return json.loads(read_text(file)) if (file := run / _FOLDER / "how.json").exists() else {}
+    file = run / _FOLDER / "how.json"
+    return json.loads(read_text(file)) if file.exists() and (run / "run.json").exists() else {}

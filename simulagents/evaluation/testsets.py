@@ -121,6 +121,7 @@ def _overshoots(segments: Sequence[Segment], audio_ms: float) -> bool:
     return any(
         part.offset_ms > audio_ms + _LATEST_START_MS or part.offset_ms + part.duration_ms > audio_ms + _LATEST_END_MS
         for part in segments
+        if part.duration_ms != TO_THE_END
     )
 
 

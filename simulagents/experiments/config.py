@@ -235,10 +235,11 @@ def _agent_runs(system: str, entry: _AgentSystem, sets: dict[str, TestSetSpec], 
     if empty := [flag for flag, values in grid.items() if not values]:
         raise InputError(f"{empty[0]} has no values")
     python = entry.python and str(_path(entry.python, beside))
+    common = {"name": _with_variables(entry.agent), "folder": str(beside.absolute()), "python": python}
     for name, *values in itertools.product(names, *grid.values()):
         corpus, chosen = sets[name].corpus, dict(zip(grid, values, strict=True))
         flags = {flag: _for_the_task(value, corpus) for flag, value in chosen.items()}
-        agent = OutsideAgent(_with_variables(entry.agent), flags, corpus.target_lang, str(beside.absolute()), python)
+        agent = OutsideAgent.parse(common | {"flags": flags, "target_lang": corpus.target_lang})
         yield AgentRun(name, system, _label(chosen, grid), agent)
 
 

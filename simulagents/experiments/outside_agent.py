@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from simulagents.evaluation.logs import position_fields
 from simulagents.evaluation.testsets import Recording
 from simulagents.files import short_names
 from simulagents.files.jsonl import finished_lines, write_lines
+from simulagents.files.settings import Section
 from simulagents.text.languages import UNSPACED
 
 _OUR_FLAGS = {"agent", "agent-class", "source", "target", "output", "start-index", "end-index", "score-only"}
@@ -25,15 +25,14 @@ _OUR_FLAGS |= {"standalone", "slurm", "remote-eval", "eval-latency-unit"}
 _RUN_PATH = "import runpy, sys; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
 
 
-@dataclass(frozen=True)
-class OutsideAgent:
+class OutsideAgent(Section, frozen=True):
     name: str  # a file or a class
     flags: dict[str, Any]
     target_lang: str
     folder: str  # where it runs, and where the paths in its flags start
     python: str | None = None
 
-    def __post_init__(self) -> None:
+    def model_post_init(self, _: Any) -> None:
         if not (self._is_file or re.fullmatch(r"\w+(\.\w+)+", self.name)):
             raise InputError(f"agent must be FILE.py or package.module.Class, not {self.name}")
         for flag, value in self.flags.items():
@@ -66,7 +65,7 @@ class OutsideAgent:
     def settings(self) -> dict[str, Any]:
         """For run.json, whose `agent` makes this object again."""
         name = "@".join([*short_names([self.name]), *self.code()["plugins"].values()])
-        return self.code() | {"signature": f"agent:{name}", "agent": vars(self)}
+        return self.code() | {"signature": f"agent:{name}", "agent": dict(self)}
 
     def run(self, recordings: Sequence[Recording], output: Path, log: Path) -> None:
         """SimulEval writes to `output`, and goes on after the recordings there. Once all are done, they go to `log`."""
@@ -95,7 +94,9 @@ class OutsideAgent:
         command += ["--output", str(output), "--no-scoring", "--no-progress-bar", "--continue-unfinished"]
         command += ["--eval-latency-unit", "char" if self.target_lang in UNSPACED else "word"]
         with (messages := output / "messages.txt").open("wb") as file:
-            status = subprocess.run(command, cwd=self.folder, stdout=file, stderr=file, check=False).returncode
+            status = subprocess.run(
+                command, cwd=self.folder, stdin=subprocess.DEVNULL, stdout=file, stderr=file, check=False
+            ).returncode
         if status:
             last = messages.read_text("utf-8", "replace").strip().rpartition("\n")[2] or f"status {status}"
             raise InputError(f"{self.name} failed: {one_line(last)}; see {messages}")

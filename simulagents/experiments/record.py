@@ -18,6 +18,7 @@ from simulagents.experiments.runner import known_spans, new_stream
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, write_atomically
 from simulagents.files.settings import Section
 from simulagents.options import Options
+from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
 
 logger = logging.getLogger(__name__)
@@ -79,6 +80,7 @@ class Record(Section, frozen=True, extra="ignore"):
     folder: Path
     format: int
     code: str | None = None
+    plugins: dict[str, str] | None = None
     model_revision: str | None = None
     options: dict[str, Any] | None = None
     given: dict[str, Any] | None = None
@@ -93,23 +95,33 @@ class Record(Section, frozen=True, extra="ignore"):
                 raise InputError(f"it has format {record.format}, of a later release; upgrade simulagents")
         return record
 
-    @property
     def outside_agent(self) -> OutsideAgent | None:
-        return OutsideAgent(**self.agent) if self.agent else None
+        if self.agent is None:
+            return None
+        agent = OutsideAgent.parse(self.agent)
+        self._warn_if_changed(agent.name, agent.code()["plugins"].get("agent"), "agent")
+        return agent
+
+    def _warn_if_changed(self, name: str, digest: str | None, role: str) -> None:
+        if digest != (self.plugins or {}).get(role):
+            logger.warning("%s has changed since the run, and may give other words now", name)
 
     def values(self, overriding: dict[str, Any]) -> dict[str, Any]:
-        """The options that make it again. Of the defaults, those that depend on the machine and the day are pinned."""
+        """The options that make it again, with the defaults that depend on the machine and the day."""
         if self.options is None:
             raise InputError(f"{self.folder} is a run of another agent, and has no options of ours")
-        resolved, given = self.options, self.given or {}
-        if self.code == code_digest() and self.given is not None:
-            values = given | {"precision": resolved.get("precision")}
-        else:
+        resolved, values = self.options, dict(self.given or self.options)
+        if self.code != code_digest():
             logger.warning("other code of simulagents made this run, so its settings may give other words now")
-            values = resolved | given
+            if resolved.get("source_lang"):  # or else they were settled anew for each recording's language
+                values = resolved | {"terms": None} | values
+        if not overriding.keys() & {"model", "device", "exact", "preset"}:  # each has a precision of its own
+            values["precision"] = resolved.get("precision")
         values["device"] = "cpu" if resolved.get("device") == "cpu" else None
-        if plugins.is_file(policy := str(values.get("policy"))) and "policy" in given:
-            values["policy"] = str(self.folder / policy)
+        if "policy" not in overriding and (address := address_of(values.get("policy"))):
+            if plugins.is_file(address):
+                values["policy"] = address = str(self.folder / address)
+            self._warn_if_changed(address, plugins.digest(address), "policy")
         if "model" not in overriding:
             values["model"] = self._pinned(str(values.get("model")))
         return {name: value for name, value in values.items() if value is not None}
@@ -131,6 +143,8 @@ class Record(Section, frozen=True, extra="ignore"):
         for one, recording in zip(heard, recordings, strict=True):
             if one.digest not in (None, recording.fingerprint):
                 raise InputError(f"{one.path} has changed since the run; to run on it anyway, give --source")
-        pairs = zip(heard, recordings, strict=True)
-        spans = (lambda one, found: one.spans) if self.recordings else (lambda one, found: found.spans)
-        return [replace(found, terms=one.terms, spans=spans(one, found)) for one, found in pairs], segmentation
+        if self.recordings:
+            recordings = [
+                replace(found, terms=one.terms, spans=one.spans) for one, found in zip(heard, recordings, strict=True)
+            ]
+        return recordings, segmentation

@@ -144,6 +144,7 @@ def write_index(sweep: Sweep, results: list[Result]) -> None:
             "label": result.run.label,
             "folder": result.folder and result.folder.relative_to(sweep.output).as_posix(),
             "offline": result.offline,
+            "agent": isinstance(result.run, AgentRun),
             "terms": result.options and result.options.terms,
             "quality": result.qualities[0],
             "stalls": list(map(str, stalls(result.scores))),

@@ -18,6 +18,7 @@ from simulagents.errors import InputError, at_key, explain
 from simulagents.evaluation.corpora import TestSet
 from simulagents.evaluation.logs import LoggedTalk, read_log
 from simulagents.evaluation.scoring import Scores
+from simulagents.evaluation.scoring_files import save_segmentation
 from simulagents.evaluation.testsets import representative
 from simulagents.experiments.config import AgentRun, Config, OutsideLog, Run
 from simulagents.experiments.folders import RunFolder, slugs
@@ -170,6 +171,7 @@ class Sweep:
             with FileLock(folder.path / LOCK):  # a worker of an earlier command may still be writing it
                 folder.error.unlink(missing_ok=True)
                 try:
+                    save_segmentation(self.test_sets[run.test_set].segmentation, folder.path)
                     fill(folder)
                 except Exception as error:
                     print(f"{folder.run} failed: {explain(error)}", file=sys.stderr)

@@ -25,11 +25,11 @@ class TimedInstance(SpeechToTextInstance):
 
     def receive_prediction(self, prediction: Any) -> None:
         self._chunk_times.append((self.step_to_delay(self.step), round((time.perf_counter() - self._sent) * 1000, 2)))
+        self._compute_ms = (time.time() - self.start_time) * 1000
         super().receive_prediction(prediction)
 
     def summarize(self) -> dict[str, Any]:
-        compute_ms = (time.time() - self.start_time) * 1000
-        return {**super().summarize(), "chunk_times": self._chunk_times, "compute_ms": compute_ms}
+        return {**super().summarize(), "chunk_times": self._chunk_times, "compute_ms": self._compute_ms}
 
 
 if __name__ == "__main__":

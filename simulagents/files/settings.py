@@ -79,10 +79,10 @@ class Section(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True
             errors, fields = failure.errors(include_url=False), cls.model_fields
         # A misspelt key comes first, since it is why another is missing.
         error = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
+        if error["type"] == "value_error":
+            raise InputError(str(error["ctx"]["error"]))
         key = str(error["loc"][0])
         match error["type"]:
-            case "value_error":
-                raise InputError(str(error["ctx"]["error"]))
             case "extra_forbidden":
                 raise unknown_name("key", key, fields)
             case "too_short" if error["input"] == []:

@@ -34,7 +34,8 @@ def _turned(rows: Tensor, rotation: Tensor) -> Tensor:
 
 
 def _largest(rows: Tensor) -> Tensor:
-    return rows.abs().amax(-1, keepdim=True).add_(_TINY)
+    """Without `abs`, whose copy of the weights would add seconds to loading."""
+    return torch.maximum(rows.amax(-1, keepdim=True), rows.amin(-1, keepdim=True).neg_()).add_(_TINY)
 
 
 def pack_int8(weight: Tensor) -> Any:

@@ -10,10 +10,11 @@ from simulagents.report.tables import SIGNIFICANT, Line, Table
 
 # In points, for \small type in an 11 pt paper. The widths are ACL's, whose columns are narrower than IEEE's.
 _COLUMN, _PAGE, _LEAST_FOR_NAMES = 219, 455, 90
-_NOTE_LETTER, _GAP, _INDENT = 4.3, 8, 10
+_NOTE_LETTER, _GAP, _INDENT, _MARKS = 4.3, 8, 10, 8
 _MOST_LINES = 44
 _MOST_FLOATS = 15  # that LaTeX can keep waiting, with a few of the paper's own
 _NAME_COLUMN = r">{\raggedright\arraybackslash\hangindent1em}X"
+_BREAK = r"\allowbreak{}"
 _FAULTS = {"stalls": ("S", "the output stalls"), "loops": ("L", "the output loops")}
 _ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -26,7 +27,6 @@ _ESCAPES = {character: f"\\{character}" for character in "&%$#_{}"} | {
     '"': r"\texttt{\char34}",
     "[": "{[}",
     "*": "{*}",
-    "-": "-{}",
 }
 
 
@@ -49,24 +49,25 @@ def _width(text: str) -> float:
     return sum(10.3 if one in "MWm%" else 7.8 if one.isupper() or one in "w=+<>#&_@" else 5.4 for one in text)
 
 
-def _pieces(words: str) -> Iterator[tuple[str, str]]:
+def _pieces(words: str, room: float) -> Iterator[tuple[str, str]]:
     """Each with the break that may follow it. A path or a setting has no spaces, and a word may be too long."""
     for word, space in re.findall(r"([^\s/=|,+@]*[/=|,+@]?)(\s*)", words):
-        while _width(word) > _LEAST_FOR_NAMES - _INDENT:
-            fits = max(end for end in range(len(word)) if _width(word[:end]) <= _LEAST_FOR_NAMES - _INDENT)
-            yield word[:fits], r"\nolinebreak[3]"  # only if nothing else helps
+        while _width(word) > room:
+            fits = max(end for end in range(len(word)) if _width(word[:end]) <= room)
+            yield word[:fits], _BREAK
             word = word[fits:]
-        yield word, " " if space else r"\allowbreak{}" * word.endswith(tuple("/=|,+@"))
+        yield word, " " if space else _BREAK * word.endswith(tuple("/=|,+@"))
 
 
-def _escaped(words: str) -> str:
-    return "".join(piece.translate(str.maketrans(_ESCAPES)) + joint for piece, joint in _pieces(words))
+def _escaped(words: str, room: float = _LEAST_FOR_NAMES) -> str:
+    text = "".join(piece.translate(str.maketrans(_ESCAPES)) + joint for piece, joint in _pieces(words, room))
+    return re.sub("-(?=-)", "-{}", text if _width(words) > room else text.replace(_BREAK, ""))
 
 
 def _lines_taken(words: str, room: float) -> int:
     lines, used = 1, 0.0
-    for piece, joint in _pieces(words):
-        if used and (used + _width(piece) > room or "nolinebreak" in joint):
+    for piece, joint in _pieces(words, room):
+        if used and used + _width(piece) > room:
             lines, used = lines + 1, 0
         used += _width(piece + " " * (joint == " "))
     return lines
@@ -95,7 +96,7 @@ def _line_groups(table: Table, keys: Sequence[str], width: int) -> Iterator[list
 
     def height(lines: Sequence[Line]) -> float:
         notes = sum(math.ceil(_NOTE_LETTER * 1.2 * len(method) / width) for method in _methods(lines))
-        names = sum(_lines_taken(f"{line.name} S,L", room - _INDENT) for line in lines)
+        names = sum(_lines_taken(f"{line.name} S,L", room - _INDENT - _MARKS) for line in lines)
         return names + 0.5 * len({line.system for line in lines}) + 0.8 * notes
 
     lines: list[Line] = []
@@ -111,10 +112,15 @@ def _methods(lines: Sequence[Line]) -> list[str]:
     return list(dict.fromkeys(method for line in lines for method in line.methods))
 
 
-def _row(table: Table, keys: Sequence[str], line: Line, methods: list[str]) -> str:
-    marks = [str(methods.index(method) + 1) for method in line.methods]
+def _letter(count: int) -> str:
+    """A number after a setting's value would read as an exponent."""
+    return chr(ord("a") + count % 26) * (count // 26 + 1)
+
+
+def _row(table: Table, keys: Sequence[str], line: Line, methods: list[str], room: float) -> str:
+    marks = [_letter(methods.index(method)) for method in line.methods]
     marks += [mark for kind, (mark, _) in _FAULTS.items() if kind in line.faults]
-    cells = [_escaped(line.name) + (rf"\textsuperscript{{{r',\allowbreak{}'.join(marks)}}}" if marks else "")]
+    cells = [_escaped(line.name, room) + (rf"\textsuperscript{{{r',\allowbreak{}'.join(marks)}}}" if marks else "")]
     for key in keys:
         value = number(line.value(key), key).replace("-", "$-$").replace("–", "--")
         cells.append(
@@ -150,9 +156,15 @@ def _float(table: Table, keys: Sequence[str], lines: Sequence[Line], width: int,
         rf"\shortstack[r]{{{name.replace(', ', r'\\ ')}}}" if ", " in name else name
         for name in map(COLUMNS.__getitem__, keys)
     )
+    room = _room_for_names(table, keys, width) - _INDENT - _MARKS
     systems = itertools.groupby(lines, key=lambda line: line.system)
-    body = "\n\\addlinespace\n".join("\n".join(_row(table, keys, one, methods) for one in own) for _, own in systems)
-    notes = [rf"\textsuperscript{{{count}}}\texttt{{{_escaped(one)}}}\par" for count, one in enumerate(methods, 1)]
+    body = "\n\\addlinespace\n".join(
+        "\n".join(_row(table, keys, one, methods, room) for one in own) for _, own in systems
+    )
+    notes = [
+        rf"\textsuperscript{{{_letter(count)}}}\texttt{{{_escaped(one, width)}}}\par"
+        for count, one in enumerate(methods)
+    ]
     return "\n".join([
         rf"\begin{{{kind}}}[tp]",
         r"\small\setlength{\tabcolsep}{4pt}",

@@ -66,7 +66,10 @@ class Table:
 
     @property
     def qualities(self) -> list[str]:
-        return [key for key in self.keys if key in QUALITIES]
+        """All that it has, and first those in its columns."""
+        return list(
+            dict.fromkeys([*(key for key in self.keys if key in QUALITIES), *self.lines[0].results[0].qualities])
+        )
 
     @property
     def latency(self) -> str:

@@ -34,7 +34,8 @@ def choose(comparison: Path, regime: str, test_sets: Sequence[str] | None) -> li
         if (pair := f"{test_set['source_lang']}-{test_set['target_lang']}") in entries:
             raise InputError(f"several test sets are {pair}; name one for each pair with --test-sets")
         # An offline run was told where the sentences end, which no submitted system is.
-        runs = [run for run in results["runs"] if run["test_set"] == name and run["folder"] and not run["offline"]]
+        ours = [run for run in results["runs"] if run["folder"] and not run.get("agent")]
+        runs = [run for run in ours if run["test_set"] == name and not run["offline"]]
         best = _best(runs, regime, name)
         label = f"{best['system']} {best['label']}".strip()
         folders = comparison / best["folder"], comparison / test_set["folder"]
