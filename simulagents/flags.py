@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 
 from simulagents.audio.decoding import Track
 from simulagents.errors import InputError, one_line, unknown_name
+from simulagents.experiments.option_files import policy_in
 from simulagents.files.settings import parse_settings
 from simulagents.options import OPTION_NAMES, Options
 from simulagents.policies.loading import load_policy
@@ -48,9 +49,12 @@ def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) 
 
     def parse_known_args(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Namespace, list[str]]:
         peek = ArgumentParser(add_help=False, allow_abbrev=False)
-        peek.add_argument("--policy", nargs="?", default=default_policy)
+        peek.add_argument("--policy", nargs="?")
+        peek.add_argument("--config", "--system-config", nargs="?", type=Path)
         try:
-            policy = peek.parse_known_args(args)[0].policy
+            given = peek.parse_known_args(args)[0]
+            has_file = given.config and given.config.is_file()
+            policy = given.policy or (policy_in(given.config) if has_file else None) or default_policy
             for name, field in load_policy(policy).own_options.model_fields.items() if policy else ():
                 if name not in (*OPTION_NAMES, *declared):
                     if _flag(name) in parser._option_string_actions or parser.get_default(name) is not None:

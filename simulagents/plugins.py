@@ -119,12 +119,11 @@ def source_files(address: str) -> list[Path]:
 
 
 def copy_source(address: str, folder: Path) -> Path:
-    """Returns the copy of its main file."""
-    root, main = locate(address)
-    for file in source_files(address):
-        (copy := folder / file.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(file.read_bytes())
-    return folder / main.relative_to(root)
+    """As it was when it was loaded. Returns the copy of its main file."""
+    for name, source in (files := snapshot(address)).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(source)
+    return folder / next(iter(files))
 
 
 def _imports(file: Path, root: Path) -> Iterator[list[str]]:
@@ -140,5 +139,11 @@ def _imports(file: Path, root: Path) -> Iterator[list[str]]:
 
 
 @functools.cache
+def snapshot(address: str) -> dict[Path, bytes]:
+    root, _ = locate(address)
+    return {file.relative_to(root): file.read_bytes() for file in source_files(address)}
+
+
+@functools.cache
 def digest(address: str) -> str:
-    return digest_of(source_files(address))
+    return digest_of(snapshot(address).values())

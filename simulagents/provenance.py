@@ -12,9 +12,9 @@ _ONLOOKERS = {"agents", "checks", "cli", "evaluation", "experiments", "files", "
 _ONLOOKING_FILES = {"flags.py", "writers.py", "simulstream.py"}
 
 
-def digest_of(files: Iterable[Path]) -> str:
+def digest_of(sources: Iterable[bytes]) -> str:
     """Comments and layout don't count."""
-    trees = "".join(ast.dump(ast.parse(file.read_bytes())) for file in files)
+    trees = "".join(ast.dump(ast.parse(source)) for source in sources)
     return hashlib.sha256(trees.encode()).hexdigest()[:12]
 
 
@@ -22,4 +22,4 @@ def digest_of(files: Iterable[Path]) -> str:
 def code_digest(package: Path = _PACKAGE) -> str:
     """Of the engine, the policies and the models."""
     files = sorted(file for file in package.rglob("[!.]*.py") if file.name not in _ONLOOKING_FILES)
-    return digest_of(file for file in files if file.relative_to(package).parts[0] not in _ONLOOKERS)
+    return digest_of(file.read_bytes() for file in files if file.relative_to(package).parts[0] not in _ONLOOKERS)

@@ -48,6 +48,15 @@ def test_a_list_that_aliases_make_huge_is_refused_unread(tmp_path, setting):
         read_config(path)
 
 
+def test_labels_of_an_agents_runs_hide_the_users_folders(tmp_path):
+    text = "test_sets: {a: {path: x, source_lang: en}}\nsystems:\n"
+    text += "  A: {agent: a.B, flags: {weights: [[/home/me/a.pt, /home/me/b.pt], /home/me/c.pt, key=/home/me/d.pt]}}"
+    (path := tmp_path / "config.yaml").write_text(text)
+    runs = read_config(path).to_run
+    assert [run.label for run in runs] == ["weights=['a.pt', 'b.pt']", "weights=c.pt", "weights=key=d.pt"]
+    assert runs[0].agent.arguments == ["--weights", "/home/me/a.pt", "/home/me/b.pt"]
+
+
 def test_a_missing_config_is_called_that(tmp_path):
     with pytest.raises(InputError, match=r"^no such file"):
         read_config(tmp_path / "absent.yaml")

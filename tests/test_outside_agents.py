@@ -85,6 +85,7 @@ def test_an_agent_in_a_sweep_has_the_words_and_the_latencies_of_stock_simuleval(
     assert logs(clips) == before
     (clips / "counter.py").write_text(COUNTER + "EDITED = True", "utf-8")
     plugins.digest.cache_clear()  # as in a new process
+    plugins.snapshot.cache_clear()
     main([*command, "--dry-run"])
     assert "2 of 2 runs are not finished" in capsys.readouterr().out
 

@@ -35,7 +35,7 @@ def new_process(monkeypatch, tmp_path):
     """Call it to forget what has been loaded, as a new command would."""
 
     def forget():
-        for cached in (plugins.digest, plugins._import_file, loading.load_policy):
+        for cached in (plugins.digest, plugins.snapshot, plugins._import_file, loading.load_policy):
             cached.cache_clear()
         for name in [name for name in sys.modules if name.startswith("lab")]:
             del sys.modules[name]

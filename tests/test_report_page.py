@@ -12,6 +12,7 @@ from test_doa import make_talks
 
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
+from simulagents.report.traces import explained_steps
 
 HOSTILE = "=1+1 <script>window.ran=1</script> $x_ &"
 
@@ -185,6 +186,23 @@ def test_a_traced_step_shows_the_peaks_against_the_cutoff_and_why_a_word_waits(b
     shutil.copy(traced / "out" / "report.html", tmp_path / "out")  # as a co-author gets it
     with report_page(browser, tmp_path, address) as page:
         assert "not beside this page" in page.inner_text(".trace-a") and written(page, "a")
+
+
+def test_the_cutoff_is_not_blamed_for_a_plug_in_that_ignores_it(tmp_path):
+    def reason(*allowed):
+        proposed = [{"text": " a", "peak_ms": peak, "due_ms": peak} for peak in (100, 900, 950)]
+        step = {
+            "window_ms": [0, 1000],
+            "cutoff_ms": 600,
+            "proposed": proposed,
+            "written": "",
+            "final": False,
+            "rules": [],
+        }
+        (tmp_path / "0.jsonl").write_text("".join(json.dumps(step | {"allowed": count}) + "\n" for count in allowed))
+        return explained_steps(tmp_path / "0.jsonl", may_use_cutoff=True)[0]["tokens"][1][-1]
+
+    assert "300 ms into the cutoff" in reason(1, 1) and reason(1, 2) == "The policy stops here."
 
 
 def test_names_and_hypotheses_stay_text_and_a_log_that_stops_is_flagged(browser, traced, tmp_path):

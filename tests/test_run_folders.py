@@ -11,6 +11,7 @@ from simuleval.utils import EVALUATION_SYSTEM_LIST
 from test_doa import FLAGS, MODEL, make_talks
 from test_front_ends import outputs, simuleval_scores
 
+from simulagents import Options, plugins
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
 from simulagents.evaluation.scoring import Scores
@@ -74,6 +75,35 @@ def test_each_run_of_a_sweep_is_repeated_and_scored_from_a_copy_of_its_folder(ta
         assert outputs(again) == outputs(copy) == outputs(repeated(again))
         assert all(saved_scores(again)[key] == saved_scores(copy)[key] for key in ("chrf", "long_yaal", "method"))
         assert [talk.settings["options"]["terms"] for talk in read_log(again)] == [None, "Hund"]
+        moved = [shutil.copy(talks / "audio" / f"talk{n}.wav", tmp_path / f"renamed{n}.wav") for n in (0, 1)]
+        elsewhere = repeated(copy, *map(str, moved), "--overwrite")
+        assert read_log(elsewhere)[1].settings["options"]["terms"] == "Hund"
+        assert all(saved_scores(elsewhere)[key] == saved_scores(copy)[key] for key in ("chrf", "long_yaal", "method"))
+    assert outputs(repeated(tmp_path / "Mine", "--tokens=1", "--overwrite")) != outputs(tmp_path / "Mine")
+
+
+def test_the_copy_of_a_policy_is_the_code_that_was_loaded(tmp_path):
+    (tmp_path / "mine.py").write_text(POLICY)
+    plugins.load(address := f"{tmp_path}/mine.py:hold")
+    (tmp_path / "mine.py").write_text("edited = True")
+    assert plugins.copy_source(address, tmp_path / "copy").read_text() == POLICY
+
+
+def test_after_a_change_of_code_a_repeat_keeps_the_old_defaults_and_the_signature(scored, tmp_path, caplog):
+    main(["run", *scored, *FLAGS, "--preset=paper", "--output", str(run := tmp_path / "run")])
+    recorded = json.loads((run / "run.json").read_text())
+    recorded["options"]["cutoff_frames"], recorded["code"] = 3, "other"
+    (run / "run.json").write_text(json.dumps(recorded))
+    (talk, _), (first, _) = read_log(repeated(run)), read_log(run)
+    assert (talk.settings["options"]["cutoff_frames"], talk.method) == (3, first.method) and "other code" in caplog.text
+
+
+def test_a_repeat_of_simuleval_on_clips_has_their_references(simuleval, talks, tmp_path):
+    (tmp_path / "target.txt").write_text("ein Hund\neine Katze\n")
+    files = ["--source", talks / "source.txt", "--target", tmp_path / "target.txt", "--output", tmp_path / "run"]
+    simuleval("--agent-class", "simulagents.agents.DOAAgent", *FLAGS, *files)
+    again = saved_scores(repeated(tmp_path / "run"))
+    assert again["laal"] == pytest.approx(simuleval_scores(tmp_path / "run")["LAAL"], abs=1e-3)
 
 
 def test_a_run_of_the_command_is_repeated_from_another_folder_and_flags_win(talks, tmp_path, monkeypatch, capsys):
@@ -117,7 +147,7 @@ def test_a_users_file_is_not_replaced_by_the_runs(scored, tmp_path, name):
 
 def test_a_run_of_the_first_release_gives_its_settings_and_its_weights(shared_data, caplog):
     for file in (files := list((shared_data.parent / "format-1").glob("out/runs/*/*/*/run.json"))):
-        recorded, values = json.loads(file.read_text()), Record.read(file).values({})
+        recorded, values = json.loads(file.read_text()), Options.of(Record.read(file).layers({})).given
         assert values.pop("model") == f"openai/whisper-tiny@{recorded['model_revision']}"
         assert values.items() < recorded["options"].items() and values["precision"] == "bf16"
         assert sum(map(len, saved_segmentation(file.parent).values())) == 5

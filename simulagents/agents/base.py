@@ -53,7 +53,7 @@ class StreamingAgent(SpeechToTextAgent):
 
     def __init__(self, args: Namespace) -> None:
         with exit_on_input_error():
-            self.options, self._contexts = self._options_from(args)
+            self.options, self._file = self._options_from(args)
             if getattr(args, "show_options", False):
                 from simulagents.models import shown_options  # it imports torch
                 from simulagents.segmented import for_segments
@@ -65,8 +65,7 @@ class StreamingAgent(SpeechToTextAgent):
         super().__init__(args)
 
     @classmethod
-    def _options_from(cls, args: Namespace) -> tuple[Options, Path | None]:
-        """And the list of contexts, if its config names one."""
+    def _options_from(cls, args: Namespace) -> tuple[Options, OptionFile]:
         # Where our flag is not given, SimulEval's flag of the same meaning counts.
         theirs = {
             "chunk_ms": getattr(args, "source_segment_size", None),
@@ -75,8 +74,8 @@ class StreamingAgent(SpeechToTextAgent):
         flags = {name: value for name, value in theirs.items() if value} | flag_values(args)
         # With --system-dir, SimulEval has made flags of the config.
         config = None if getattr(args, "system_dir", None) else getattr(args, "system_config", None)
-        file = read_option_file(Path(config), flags) if config else OptionFile({})
-        return Options.of({"agent": cls._all_defaults(), "config file": file.values, "flag": flags}), file.contexts
+        file = read_option_file(Path(config), flags) if config else OptionFile()
+        return Options.of({"agent": cls._all_defaults(), **file.layers, "flag": flags}), file
 
     @classmethod
     def _all_defaults(cls) -> dict[str, Any]:
@@ -117,7 +116,8 @@ class StreamingAgent(SpeechToTextAgent):
 
     @functools.cached_property
     def _recordings(self) -> list[Recording]:
-        return loader.read_test_set(self.args, self.options.is_offline, self._contexts)
+        recordings = loader.read_test_set(self.args, self.options.is_offline)
+        return self._file.with_terms(recordings, self.args.context, self.args.contexts)
 
     @functools.cached_property
     def model(self) -> SpeechModel:

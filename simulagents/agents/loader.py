@@ -20,7 +20,6 @@ from simulagents.evaluation.testsets import (
     read_segmentation,
     read_source_list,
     refuse_pipes,
-    with_terms,
 )
 from simulagents.experiments.runner import Damage, join_late_part
 from simulagents.experiments.timed_simuleval import TimedInstance
@@ -109,7 +108,7 @@ class RecordingInstance(TimedInstance):
         return super().summarize() | position_fields(self.index, len(recordings)) | about | self._fields
 
 
-def read_test_set(args: Namespace, offline: bool, contexts: Path | None) -> list[Recording]:
+def read_test_set(args: Namespace, offline: bool) -> list[Recording]:
     if args.source is None:
         raise InputError("give --source, a list of recordings")
     if args.tgt_lang is not None:
@@ -121,7 +120,7 @@ def read_test_set(args: Namespace, offline: bool, contexts: Path | None) -> list
     refuse_pipes(recordings := read_recordings(paths, args.target and Path(args.target), talks, args.audio_track))
     if args.start_index >= len(recordings):
         raise InputError(f"--start-index is {args.start_index}, but there are only {len(recordings)} recordings")
-    return with_terms(recordings, args.context, args.contexts or contexts)
+    return recordings
 
 
 class RecordingLoader(SpeechToTextDataloader):

@@ -73,30 +73,30 @@ def add_flags(parser: ArgumentParser) -> None:
 
 
 def _test_set(
-    args: Namespace, record: Record | None, contexts: Path | None, offline: bool
+    args: Namespace, record: Record | None, file: OptionFile, offline: bool
 ) -> tuple[list[Recording], Segmentation | None]:
     """A repeated run has its own, unless the flags name other recordings."""
+    if (args.files and args.source) or not (args.files or args.source or record):
+        raise InputError("give either files or --source")
     segmentation = read_segmentation(args.segments, args.references, offline=offline)
-    if record and not (args.files or args.source):
-        recordings, saved = record.test_set()
+    paths = read_source_list(args.source) if args.source else args.files
+    if record and (not paths or record.has_heard(paths)):
+        recordings, saved = record.test_set(paths)
         if segmentation or args.target or args.audio_track:
             track = args.audio_track or recordings[0].track
             anew = read_recordings([one.path for one in recordings], args.target, segmentation, track)
-            recordings = [
-                replace(new, terms=one.terms, spans=new.spans or one.spans)
-                for new, one in zip(anew, recordings, strict=True)
-            ]
+            pairs = zip(anew, recordings, strict=True)
+            recordings = [replace(new, terms=one.terms, spans=new.spans or one.spans) for new, one in pairs]
         else:
             segmentation = saved
-    elif bool(args.files) == bool(args.source):
-        raise InputError("give either files or --source")
+        recordings = with_terms(recordings, args.context, args.contexts)
     else:
-        paths = args.files or read_source_list(args.source)
         recordings = read_recordings(paths, args.target, segmentation, args.audio_track)
+        recordings = file.with_terms(recordings, args.context, args.contexts)
     if args.format in ("srt", "vtt") and len(recordings) > 1:
         raise InputError(f"{args.format} holds one recording, and there are {len(recordings)}")
     has_references = any(part.reference for parts in (segmentation or {}).values() for part in parts)
-    return with_terms(recordings, args.context, args.contexts or contexts), segmentation if has_references else None
+    return recordings, segmentation if has_references else None
 
 
 def execute(args: Namespace) -> None:
@@ -105,15 +105,15 @@ def execute(args: Namespace) -> None:
     agent = record and record.outside_agent()
     if agent and (flags or not args.output or args.show_options):
         raise InputError(f"{args.config} is a run of {agent.name}, so it takes --output and none of our options")
-    file = read_option_file(args.config, flags) if args.config and not agent else OptionFile({})
-    options = Options.of({"config file": file.values, "flag": flags})
+    file = read_option_file(args.config, flags) if args.config and not agent else OptionFile()
+    options = Options.of(file.layers | {"flag": flags})
     if args.show_options:
         from simulagents.models import shown_options
         from simulagents.segmented import for_segments
 
         print(shown_options(for_segments(options) if args.segments else options))
         return
-    recordings, segmentation = _test_set(args, record, file.contexts, options.is_offline)
+    recordings, segmentation = _test_set(args, record, file, options.is_offline)
     log = args.output / "instances.log" if args.output else None
     shown = args.format or ("text" if args.files or log is None else None)
     with sole_writer(log) if log else nullcontext():
@@ -125,7 +125,7 @@ def execute(args: Namespace) -> None:
             talks = _run_agent(agent, recordings, log, args.resume)
         else:
             talks = _stream_all(recordings, segmentation, options, log, args, shown)
-        if segmentation or args.target:
+        if args.references or args.target or any(one.reference for one in recordings):
             from simulagents.evaluation.diagnosis import faults, flags_of
             from simulagents.evaluation.scoring import Scores
 
@@ -169,7 +169,7 @@ def _stream_all(
         for index, recording in unfinished.items():
             stream = new_stream(model, options, recording, trace_of(index, args.output) if args.trace else None)
             with display.showing(recording, stream):
-                logs = bool(path or segmentation or args.target)
+                logs = bool(path or args.references or args.target) or any(one.reference for one in recordings)
                 line = run_recording(stream, recording, display.advance, stop, logs)
             if recording.is_pipe or not stop.is_set():  # Ctrl-C is how a pipe ends, but leaves a file half done
                 log.add(index, line)

@@ -42,7 +42,7 @@ def execute(args: Namespace) -> None:
     # A run's folder has what it was scored against. An earlier log that was moved aside there is another run's.
     run = args.log if args.log.is_dir() else args.log.parent if args.log.name == "instances.log" else None
     if run and not segmentation:
-        segmentation, saved = saved_segmentation(run), saved_method(run)
+        segmentation, saved = saved_segmentation(run, args.transcripts), saved_method(run)
     try:
         language = args.target_lang or saved.get("target_lang")
         scores = Scores(talks, segmentation, language, args.bleu_tokenizer, complete=not args.partial)

@@ -33,14 +33,14 @@ def save_scores(scores: Scores, run: Path, flags: list[str]) -> None:
     write_atomically(run / "scores.json", json.dumps(summary | {"flags": flags}, indent=2))
 
 
-def saved_segmentation(run: Path) -> Segmentation | None:
+def saved_segmentation(run: Path, transcripts: Path | None = None) -> Segmentation | None:
     if not (run / "run.json").exists():
         return None
     run = run.resolve()
     # The first release kept them only once for the whole comparison.
     for folder in (run / _FOLDER, *(top / "test_sets" / run.parents[1].name for top in run.parents[3:4])):
         if (folder / "segments.yaml").exists():
-            transcripts = folder / "transcripts.txt" if (folder / "transcripts.txt").exists() else None
+            transcripts = transcripts or next(folder.glob("transcripts.txt"), None)
             return read_segmentation(folder / "segments.yaml", folder / "references.txt", transcripts)
     if "test_set" in json.loads(read_text(run / "run.json")):
         raise InputError(f"{run} is a comparison's run without its references; give --segments and --references")

@@ -18,7 +18,7 @@ from simulagents.evaluation.columns import COLUMNS
 from simulagents.evaluation.corpora import Corpus, TestSet
 from simulagents.evaluation.testsets import with_terms
 from simulagents.experiments.outside_agent import OutsideAgent
-from simulagents.files import SAMPLE, short_names
+from simulagents.files import SAMPLE, short_names, without_folders
 from simulagents.files.settings import Section, read_settings
 from simulagents.options import OPTION_NAMES, Options, overridden
 from simulagents.policies.loading import BUILT_IN, load_policy
@@ -254,7 +254,11 @@ def _label(chosen: dict[str, Any], grid: dict[str, list[Any]]) -> str:
 
     def short(key: str) -> object:
         folders = [value for value in grid[key] if isinstance(value, str) and Path(value).is_absolute()]
-        return short_names(folders)[folders.index(chosen[key])] if chosen[key] in folders else chosen[key]
+        return (
+            short_names(folders)[folders.index(chosen[key])]
+            if chosen[key] in folders
+            else without_folders(str(chosen[key]))
+        )
 
     return ", ".join(f"{key}={short(key)}" for key in chosen if len(grid[key]) > 1)
 

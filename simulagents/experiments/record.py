@@ -10,12 +10,12 @@ from typing import Any
 
 from simulagents import plugins
 from simulagents.errors import InputError, at_key
-from simulagents.evaluation.logs import read_log
+from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring_files import saved_segmentation
-from simulagents.evaluation.testsets import Recording, Segmentation, read_recordings, representative
+from simulagents.evaluation.testsets import Recording, Segmentation, match_talks, read_recordings, representative
 from simulagents.experiments.outside_agent import OutsideAgent
 from simulagents.experiments.runner import known_spans, new_stream
-from simulagents.files import FOLDER_REVISION, fingerprint, read_text, write_atomically
+from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names, write_atomically
 from simulagents.files.settings import Section
 from simulagents.options import Options
 from simulagents.policies.loading import address_of
@@ -66,7 +66,7 @@ def write_record(folder: Path, settings: dict[str, Any], recordings: Sequence[Re
     write_atomically(folder / "run.json", json.dumps(content, indent=2))
 
 
-class _Heard(Section, frozen=True):
+class Heard(Section, frozen=True):
     path: Path
     digest: str | None = None
     track: Any = None
@@ -106,25 +106,30 @@ class Record(Section, frozen=True, extra="ignore"):
         if digest != (self.plugins or {}).get(role):
             logger.warning("%s has changed since the run, and may give other words now", name)
 
-    def values(self, overriding: dict[str, Any]) -> dict[str, Any]:
-        """The options that make it again, with the defaults that depend on the machine and the day."""
+    @property
+    def policy(self) -> str | None:
+        policy = (self.given or self.options or {}).get("policy")
+        return str(self.folder / policy) if isinstance(policy, str) and plugins.is_file(policy) else policy
+
+    def layers(self, overriding: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """For `Options.of`: the defaults that it had and might not get again, and then what it was given."""
         if self.options is None:
             raise InputError(f"{self.folder} is a run of another agent, and has no options of ours")
-        resolved, values = self.options, dict(self.given or self.options)
+        resolved = self.options | {"terms": None}  # those of one of its recordings
+        given, defaults = dict(self.given or resolved), {"precision": resolved.get("precision")}
         if self.code != code_digest():
             logger.warning("other code of simulagents made this run, so its settings may give other words now")
             if resolved.get("source_lang"):  # or else they were settled anew for each recording's language
-                values = resolved | {"terms": None} | values
-        if not overriding.keys() & {"model", "device", "exact", "preset"}:  # each has a precision of its own
-            values["precision"] = resolved.get("precision")
-        values["device"] = "cpu" if resolved.get("device") == "cpu" else None
-        if "policy" not in overriding and (address := address_of(values.get("policy"))):
-            if plugins.is_file(address):
-                values["policy"] = address = str(self.folder / address)
+                defaults = resolved
+        if overriding.keys() & {"model", "device", "exact", "preset"}:  # each brings defaults of its own
+            defaults = {}
+        given |= {"device": "cpu" if resolved.get("device") == "cpu" else None, "policy": self.policy}
+        if "policy" not in overriding and (address := address_of(self.policy)):
             self._warn_if_changed(address, plugins.digest(address), "policy")
         if "model" not in overriding:
-            values["model"] = self._pinned(str(values.get("model")))
-        return {name: value for name, value in values.items() if value is not None}
+            given["model"] = self._pinned(str(given.get("model")))
+        layers = {"earlier run": defaults | {"device": None}, "config file": given}
+        return {source: {k: v for k, v in values.items() if v is not None} for source, values in layers.items()}
 
     def _pinned(self, model: str) -> str:
         revision = self.model_revision or ""
@@ -134,17 +139,42 @@ class Record(Section, frozen=True, extra="ignore"):
             return model
         return f"{model.partition('@')[0]}@{revision}" if revision.isalnum() else model  # fairseq2 has no commits
 
-    def test_set(self) -> tuple[list[Recording], Segmentation | None]:
-        listed = self.recordings or [{"path": talk.source} for talk in read_log(self.folder)]
-        heard, segmentation = [_Heard.parse(one) for one in listed], saved_segmentation(self.folder)
-        if gone := [one.path for one in heard if one.digest and not one.path.is_file()]:
-            raise InputError(f"{gone[0]} is not here; give --source, a list of where the recordings are now")
-        recordings = read_recordings([one.path for one in heard], None, segmentation, heard[0].track)
-        for one, recording in zip(heard, recordings, strict=True):
-            if one.digest not in (None, recording.fingerprint):
-                raise InputError(f"{one.path} has changed since the run; to run on it anyway, give --source")
+    def heard(self) -> list[Heard]:
         if self.recordings:
-            recordings = [
-                replace(found, terms=one.terms, spans=one.spans) for one, found in zip(heard, recordings, strict=True)
-            ]
+            return [Heard.parse(one) for one in self.recordings]
+        talks = read_log(self.folder)
+        return [
+            Heard(path=Path(talk.source), terms=representative_settings([talk])["options"].get("terms"))
+            for talk in talks
+        ]
+
+    def has_heard(self, paths: Sequence[Path]) -> bool:
+        """Whether these are its recordings, wherever they are now."""
+        heard = self.heard() if self.recordings else []
+        found = (Recording(path, None, track=one.track).fingerprint for path, one in zip(paths, heard, strict=True))
+        return len(paths) == len(heard) and all(
+            one.digest and one.digest == now for one, now in zip(heard, found, strict=True)
+        )
+
+    def test_set(self, moved: Sequence[Path]) -> tuple[list[Recording], Segmentation | None]:
+        heard, segmentation = self.heard(), saved_segmentation(self.folder)
+        paths = list(moved) or [one.path for one in heard]
+        if gone := [path for path, one in zip(paths, heard, strict=True) if one.digest and not path.is_file()]:
+            raise InputError(f"{gone[0]} is not here; give --source, a list of where the recordings are now")
+        if segmentation:
+            names = match_talks([str(one.path) for one in heard], segmentation, "run.json")
+            now = dict(zip(names, short_names(list(map(str, paths))), strict=True))
+            segmentation = {now[name]: segments for name, segments in segmentation.items()}
+        has_log = not segmentation and (self.folder / "instances.log").exists()
+        logged = {talk.index: talk.reference for talk in read_log(self.folder)} if has_log else {}
+        # An offline run may have been scored against segments that it was not told of.
+        keeps_spans = self.recordings and (self.options or {}).get("policy") == "offline"
+        recordings = read_recordings(paths, None, segmentation, heard[0].track)
+        for index, (one, found) in enumerate(zip(heard, recordings, strict=True)):
+            if one.digest not in (None, found.fingerprint):
+                raise InputError(f"{one.path} has changed since the run; to run on it anyway, give --source")
+            spans = one.spans if keeps_spans else found.spans
+            recordings[index] = replace(
+                found, terms=one.terms, spans=spans, reference=logged.get(index, found.reference)
+            )
         return recordings, segmentation

@@ -7,11 +7,13 @@ from typing import Any
 from simulagents.evaluation.logs import representative_settings
 from simulagents.experiments.config import AgentRun, Run
 from simulagents.experiments.results import Result
-from simulagents.files import short_names
+from simulagents.files import short_names, without_folders
 
 
 def _without_folders(value: Any) -> Any:
-    return short_names([value])[0] if isinstance(value, str) and Path(value).is_absolute() else value
+    if isinstance(value, str) and Path(value).is_absolute():
+        return short_names([value])[0]
+    return without_folders(str(value)) if isinstance(value, str | list) else value
 
 
 def settings_of(result: Result) -> dict[str, Any]:

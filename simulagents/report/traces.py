@@ -1,17 +1,28 @@
 """A trace as the page shows it: for each step, where each token attends, and why it was written or not."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any
 
 from simulagents.files.jsonl import is_whole
 
+_ENDING_RULES = ("loop", "rereading", "phantom")
 _TIMING_RULES = ("mark-time", "silent-peak", "sentence-wait")
 
 
-def explained_steps(trace: Path, uses_cutoff: bool) -> list[dict[str, Any]]:
+def explained_steps(trace: Path, may_use_cutoff: bool) -> list[dict[str, Any]]:
     with trace.open(encoding="utf-8") as lines:
-        return [_explained(json.loads(line), uses_cutoff) for line in lines if is_whole(line)]
+        steps = [json.loads(line) for line in lines if is_whole(line)]
+    uses_cutoff = may_use_cutoff and all(map(_fits_the_cutoff, steps))
+    return [_explained(step, uses_cutoff) for step in steps]
+
+
+def _fits_the_cutoff(step: dict[str, Any]) -> bool:
+    """A plug-in is offered a cutoff, and only what it did shows whether it went by that."""
+    early = itertools.takewhile(lambda token: token["due_ms"] < step["cutoff_ms"], step["proposed"])
+    overruled = step["final"] or any(rule in step["rules"] for rule in (*_ENDING_RULES, "crowded", "stall"))
+    return overruled or len(list(early)) == step["allowed"]
 
 
 def _explained(step: dict[str, Any], uses_cutoff: bool) -> dict[str, Any]:
@@ -25,13 +36,13 @@ def _explained(step: dict[str, Any], uses_cutoff: bool) -> dict[str, Any]:
 
 def _why_withheld(step: dict[str, Any], index: int, cutoff: float | None) -> str | None:
     token = step["proposed"][index]
-    if index < step["written_tokens"]:
+    if index < step.get("written_tokens", step["allowed"]):
         return None
     if index < step["allowed"]:
         if "number" in step["rules"]:
             return "It is allowed, but a number waits until the next word is allowed too."
         return "It is allowed, but its word may not be complete."
-    if endings := [rule for rule in ("loop", "rereading", "phantom") if rule in step["rules"]]:
+    if endings := [rule for rule in _ENDING_RULES if rule in step["rules"]]:
         return f"The rule {endings[0]} has cut the text short."
     if index > step["allowed"]:
         return "It follows a withheld token."
