@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
+from processes import python
 from simuleval.data.segments import SpeechSegment
 from test_audio import save
 
@@ -25,8 +26,7 @@ NAMES = ["first é.wav", "second.mp4", "silent.wav", "again.wav"]
 
 
 def simuleval(*flags, cwd):
-    command = [Path(sys.executable).with_name("simuleval"), *flags]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    return python("-m", "simuleval.cli", *flags, cwd=cwd)
 
 
 def log_lines(folder):
@@ -170,7 +170,7 @@ def test_a_mistake_gives_one_line_and_leaves_the_old_log(test_set, long_form, tm
     (tmp_path / "instances.log").write_text("precious")
     common = ["--source", test_set / "source.txt", *TASK, *long_form, "--output", tmp_path, *flags]
     ours = [sys.executable, "-m", "simulagents", "run", "--overwrite", *common]
-    for result in (simuleval(*BY_CLASS, *common, cwd=tmp_path), subprocess.run(ours, capture_output=True, text=True)):
+    for result in (simuleval(*BY_CLASS, *common, cwd=tmp_path), python(*ours[1:])):
         (line,) = [line for line in result.stderr.splitlines() if "| INFO " not in line]
         assert result.returncode and message in line
     assert (tmp_path / "instances.log").read_text() == "precious"

@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from processes import python
 from test_audio import save
 from test_doa import FLAGS, MODEL, make_talks
 from test_front_ends import log_lines, outputs, simuleval, simuleval_scores
@@ -52,7 +53,7 @@ runpy.run_module(sys.argv.pop(1), run_name="__main__")
 
 
 def killed_after(recordings, module, *flags):
-    result = subprocess.run([sys.executable, "-c", KILLED, str(recordings), module, *flags], capture_output=True)
+    result = python("-c", KILLED, recordings, module, *flags)
     assert result.returncode == -signal.SIGKILL, result.stderr
 
 
@@ -63,7 +64,7 @@ def test_finished_recordings_survive_a_kill_and_the_run_resumes(front_end, task,
     saved = log.read_bytes()
     assert saved.endswith(b"\n") and saved.count(b"\n") == 2
     log.write_bytes(saved + b'{"index": 3, "predic')
-    subprocess.run([*command, resume], check=True, capture_output=True)
+    python(*command[1:], resume).check_returncode()
     assert log.read_bytes().startswith(saved) and outputs(tmp_path) == outputs(whole)
 
 
@@ -176,7 +177,7 @@ def test_a_resumed_run_is_scored_against_the_corrected_references(front_end, tas
     lines = [line | {"reference": "falsch"} for line in log_lines(whole)[:2]]
     (tmp_path / "instances.log").write_text("".join(json.dumps(line) + "\r\n" for line in lines), encoding="utf-8-sig")
     program, resume = FRONT_ENDS[front_end]
-    subprocess.run([*program, *task, "--output", tmp_path, resume], check=True, capture_output=True)
+    python(*program[1:], *task, "--output", tmp_path, resume).check_returncode()
     assert [line["reference"] for line in log_lines(tmp_path)] == [line["reference"] for line in log_lines(whole)]
     assert log_lines(tmp_path)[0]["elapsed"] == lines[0]["elapsed"]
 
@@ -205,7 +206,7 @@ def test_a_fault_that_the_header_hides_names_its_file_and_leaves_the_earlier_res
     save(tmp_path / "nan.wav", "pcm_f32le", 16_000, 1, np.repeat(np.float32([0, np.nan, 0]), 80_000))
     (tmp_path / "list.txt").write_text(f"{talks / 'audio' / 'talk0.wav'}\nnan.wav\n")
     flags = [*FLAGS, "--source", tmp_path / "list.txt", "--output", tmp_path, *["--no-scoring"] * (front_end != "run")]
-    result = subprocess.run([*FRONT_ENDS[front_end][0], *flags], capture_output=True, text=True)
+    result = python(*FRONT_ENDS[front_end][0][1:], *flags)
     assert result.returncode and "nan.wav: the audio holds NaN" in result.stderr and "Traceback" not in result.stderr
     assert outputs(tmp_path) == outputs(whole)[:1]
 
@@ -220,7 +221,7 @@ def test_simulevals_python_entry_and_unspaced_targets_get_the_right_segments_and
         f"agents.append(StreamAttAgent); args = build_system_args({config})[1]\n"
         "print(args.source_segment_size, args.eval_latency_unit)"
     )
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["9000", "char"]
+    assert python("-c", program).stdout.split() == ["9000", "char"]
 
 
 def test_the_last_file_of_a_list_is_named_before_anything_runs(talks, tmp_path):
@@ -228,7 +229,7 @@ def test_the_last_file_of_a_list_is_named_before_anything_runs(talks, tmp_path):
     (tmp_path / "list.txt").write_text(f"{talks / 'audio' / 'talk0.wav'}\n" * 19 + "last.wav\n")
     for command in ([*FRONT_ENDS["simuleval"][0], "--no-scoring"], FRONT_ENDS["run"][0]):
         flags = [*FLAGS, "--source", tmp_path / "list.txt", "--output", tmp_path / "out"]
-        result = subprocess.run([*command, *flags], capture_output=True, text=True)
+        result = python(*command[1:], *flags)
         assert result.returncode and "last.wav is cut off" in result.stderr
     for content in (b"", b"not audio", None):
         (tmp_path / "last.wav").unlink()
