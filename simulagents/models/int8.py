@@ -34,7 +34,7 @@ def _turned(rows: Tensor, rotation: Tensor) -> Tensor:
 
 
 def _largest(rows: Tensor) -> Tensor:
-    """Without `abs`, whose copy of the weights would add seconds to loading."""
+    """Without `abs`, whose copy of the weights would slow the loading."""
     return torch.maximum(rows.amax(-1, keepdim=True), rows.amin(-1, keepdim=True).neg_()).add_(_TINY)
 
 
