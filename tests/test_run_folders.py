@@ -130,6 +130,13 @@ def test_a_run_of_the_command_is_repeated_from_another_folder_and_flags_win(talk
         repeated(run)
 
 
+def test_a_clip_that_is_listed_twice_keeps_both_its_references(talks, tmp_path, capsys):
+    (tmp_path / "target.txt").write_text("ein Hund\neine Katze\n")
+    clip, run = str(talks / "audio" / "talk0.wav"), tmp_path / "run"
+    main(["run", clip, clip, *FLAGS, f"--target={tmp_path}/target.txt", f"--output={run}"])
+    assert score(run, capsys) == saved_scores(run) and saved_scores(repeated(run))["segments"] == 2
+
+
 def test_comets_scores_are_read_back_without_comet(scored, tmp_path, capsys):
     main(["run", *scored, *FLAGS, "--output", str(tmp_path)])
     (scores := Scores(read_log(tmp_path), saved_segmentation(tmp_path))).add_comet("a/comet", [0.2, 0.4, 0.6, 0.9])

@@ -156,6 +156,7 @@ def _stream_all(
     if args.resume:
         log.resume(model, options)
     unfinished = log.unfinished()
+    logs = bool(path or args.references or args.target) or any(one.reference for one in recordings)
 
     @functools.cache
     def record_once() -> None:
@@ -169,7 +170,6 @@ def _stream_all(
         for index, recording in unfinished.items():
             stream = new_stream(model, options, recording, trace_of(index, args.output) if args.trace else None)
             with display.showing(recording, stream):
-                logs = bool(path or args.references or args.target) or any(one.reference for one in recordings)
                 line = run_recording(stream, recording, display.advance, stop, logs)
             if recording.is_pipe or not stop.is_set():  # Ctrl-C is how a pipe ends, but leaves a file half done
                 log.add(index, line)

@@ -77,6 +77,7 @@ class Scores:
         if not talks:
             raise InputError("the log is empty")
         self._given = talks, segmentation, target_lang, bleu_tokenizer, complete
+        self.has_segmentation = segmentation is not None
         if segmentation is None:
             self._missing, first = missing_indices(talks)
             self._first_missing = f"the one with index {first}"

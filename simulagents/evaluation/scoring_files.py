@@ -26,23 +26,24 @@ def segmentation_of(scores: Scores) -> Segmentation:
 
 
 def save_scores(scores: Scores, run: Path, flags: list[str]) -> None:
-    save_segmentation(segmentation_of(scores), run)
-    summary = scores.summary()
+    save_segmentation(segmentation_of(scores) if scores.has_segmentation else None, run)  # else the log has all
+    (run / _FOLDER).mkdir(exist_ok=True)
     how = {"target_lang": scores.language, "comet": scores.comet_by_segment}
     write_atomically(run / _FOLDER / "how.json", json.dumps(how))
-    write_atomically(run / "scores.json", json.dumps(summary | {"flags": flags}, indent=2))
+    write_atomically(run / "scores.json", json.dumps(scores.summary() | {"flags": flags}, indent=2))
 
 
 def saved_segmentation(run: Path, transcripts: Path | None = None) -> Segmentation | None:
     if not (run / "run.json").exists():
         return None
-    run = run.resolve()
-    # The first release kept them only once for the whole comparison.
-    for folder in (run / _FOLDER, *(top / "test_sets" / run.parents[1].name for top in run.parents[3:4])):
+    folders, is_compared = [run / _FOLDER], "test_set" in json.loads(read_text(run / "run.json"))
+    if is_compared and len(above := run.resolve().parents) > 3:  # the first release kept them once for all its runs
+        folders.append(above[3] / "test_sets" / above[1].name)
+    for folder in folders:
         if (folder / "segments.yaml").exists():
             transcripts = transcripts or next(folder.glob("transcripts.txt"), None)
             return read_segmentation(folder / "segments.yaml", folder / "references.txt", transcripts)
-    if "test_set" in json.loads(read_text(run / "run.json")):
+    if is_compared:
         raise InputError(f"{run} is a comparison's run without its references; give --segments and --references")
     return None
 
