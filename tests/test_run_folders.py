@@ -137,6 +137,13 @@ def test_a_clip_that_is_listed_twice_keeps_both_its_references(talks, tmp_path, 
     assert score(run, capsys) == saved_scores(run) and saved_scores(repeated(run))["segments"] == 2
 
 
+def test_a_record_with_a_slip_in_its_syntax_is_called_that(tmp_path, capsys):
+    (tmp_path / "RUN.JSON").write_text('{"format": 1, "versions": {},}')
+    with pytest.raises(SystemExit):
+        main(["run", "--config", str(tmp_path / "RUN.JSON")])
+    assert "RUN.JSON is not valid JSON" in capsys.readouterr().err
+
+
 def test_comets_scores_are_read_back_without_comet(scored, tmp_path, capsys):
     main(["run", *scored, *FLAGS, "--output", str(tmp_path)])
     (scores := Scores(read_log(tmp_path), saved_segmentation(tmp_path))).add_comet("a/comet", [0.2, 0.4, 0.6, 0.9])

@@ -28,10 +28,12 @@ _PACKAGES = ("simulagents", "torch", "transformers", "silero-vad", "av", "numpy"
 
 
 def is_record(path: Path) -> bool:
-    try:
-        content = json.loads(read_text(path)) if path.suffix == ".json" else None
-    except json.JSONDecodeError, RecursionError:
+    if path.suffix.lower() != ".json" or '"versions"' not in (text := read_text(path)):
         return False
+    try:
+        content = json.loads(text)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from None
     return isinstance(content, dict) and {"format", "versions"} <= content.keys()
 
 
