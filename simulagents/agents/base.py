@@ -83,8 +83,6 @@ class StreamingAgent(SpeechToTextAgent):
 
     @classmethod
     def add_args(cls, parser: ArgumentParser) -> None:
-        if "--source" not in parser._option_string_actions:
-            patches.start_anew_without_system_dir()
         fail_in_one_line(parser)
         end_help_with(parser, EXAMPLES)
         add_option_flags(parser, cls._all_defaults().get("policy"))
@@ -98,6 +96,7 @@ class StreamingAgent(SpeechToTextAgent):
             parser.set_defaults(dataloader=loader.NAME)
         else:  # with --system-dir this parser lacks --source, and would take it as short for --source-lang
             parser.allow_abbrev = False
+            patches.start_anew_without_system_dir()
 
     def _set_evaluator_defaults(self, args: Namespace) -> None:
         from simulagents.models import chunk_ms_of
@@ -126,8 +125,8 @@ class StreamingAgent(SpeechToTextAgent):
     def to(self, device: str, *args: Any, fp16: bool = False, **kwargs: Any) -> None:
         """SimulEval calls this after parsing the flags and before it empties an old log, so all is checked here."""
         with exit_on_input_error():
-            evaluates = not getattr(self.args, "standalone", True)
-            evaluates = evaluates and hasattr(self.args, "output")  # not if a program has built it from a folder
+            # An agent that a program has built from a folder lacks the evaluation's flags.
+            evaluates = not getattr(self.args, "standalone", True) and hasattr(self.args, "output")
             own_loader = evaluates and self.args.dataloader == loader.NAME
             recordings = self._recordings if own_loader else []
             self.options = self.options.with_defaults(precision="fp16" if fp16 else None)
