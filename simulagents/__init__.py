@@ -9,21 +9,33 @@ from simulagents.options import Options
 
 if TYPE_CHECKING:
     from simulagents.audio.decoding import read_audio
-    from simulagents.models import load_model
+    from simulagents.loading import load_model
     from simulagents.stream import Stream
     from simulagents.text.terms import read_terms
     from simulagents.text.words import Word, running_text
+    from simulagents.text_stream import TextStream
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Options", "Stream", "Word", "load_model", "read_audio", "read_terms", "running_text"]
+__all__ = [
+    "InputError",
+    "Options",
+    "Stream",
+    "TextStream",
+    "Word",
+    "load_model",
+    "read_audio",
+    "read_terms",
+    "running_text",
+]
 
 # Imported on first use, so that scoring and `--help` start without torch.
 _LAZY_MODULES = {
-    "load_model": "models",
+    "load_model": "loading",
     "read_audio": "audio.decoding",
     "read_terms": "text.terms",
     "running_text": "text.words",
     "Stream": "stream",
+    "TextStream": "text_stream",
     "Word": "text.words",
 }
 

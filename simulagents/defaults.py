@@ -67,4 +67,4 @@ def _with_those_of_adaptation(options: Options) -> Options:
 
 def described(options: Options) -> str:
     """Each value with its source, for `--show-options`."""
-    return "\n".join(f"{name:<20}{options.values[name]!s:<32}  {source}" for name, source in options.sources.items())
+    return "\n".join(f"{name:<30}{options.values[name]!s:<32}  {source}" for name, source in options.sources.items())

@@ -12,12 +12,13 @@ from simulagents.audio.decoding import Track
 from simulagents.errors import InputError, one_line, unknown_name
 from simulagents.experiments.option_files import policy_in
 from simulagents.files.settings import parse_settings
-from simulagents.options import OPTION_NAMES, Options
+from simulagents.options import OPTION_NAMES, POLICY_OPTIONS, TEXT_OPTIONS, TRANSLATORS, Options
 from simulagents.policies.loading import load_policy
 
 MAIN, FILES = "most used", "recordings, references and output"
-_POLICY, _INSPECTION = "policy and latency", "looking into a run"
+_POLICY, _CASCADE, _INSPECTION = "policy and latency", "cascades and text models", "looking into a run"
 _MAIN_OPTIONS = ("source_lang", "target_lang", "model", "policy", "cutoff_ms", "preset")
+_NAMES = [*OPTION_NAMES, "options_file", *(TRANSLATORS + name for name in (*TEXT_OPTIONS, "options_file"))]
 # The other options, by the first field of each group.
 _GROUP_STARTS = {
     "rules": _POLICY,
@@ -25,6 +26,7 @@ _GROUP_STARTS = {
     "max_new_tokens": "search",
     "prompt": "prompt and terms",
     "tta": "test-time adaptation",
+    "translator": _CASCADE,
     "device": "hardware and approximations",
 }
 
@@ -34,7 +36,7 @@ def group(parser: ArgumentParser, title: str) -> Any:
     return next((one for one in parser._action_groups if one.title == title), None) or parser.add_argument_group(title)
 
 
-def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) -> None:
+def add_option_flags(parser: ArgumentParser, **defaults: Any) -> None:
     """A flag for each option. Those that the policy declares are added when the command line has named it."""
     title, declared = MAIN, list[str]()
     for name in _MAIN_OPTIONS:
@@ -44,23 +46,32 @@ def add_option_flags(parser: ArgumentParser, default_policy: str | None = None) 
         title = _GROUP_STARTS.get(name, title)
         if name not in _MAIN_OPTIONS:
             _add_flag(group(parser, title), name, field)
+    for name in TEXT_OPTIONS:
+        _add_flag(group(parser, _CASCADE), TRANSLATORS + name, Options.model_fields[name], f"its {_flag(name)}")
+    group(parser, _CASCADE).add_argument("--translator-options-file", metavar="FILE", help="its --options-file")
     parser.set_defaults(device="auto", policy_options=declared)
     parse = parser.parse_known_args
 
+    def add_own_flags(policy: str, prefix: str) -> None:
+        for own, field in load_policy(policy).own_options.model_fields.items():
+            if own not in OPTION_NAMES and (name := prefix + own) not in declared:
+                if _flag(name) in parser._option_string_actions or parser.get_default(name) is not None:
+                    raise InputError(f"{_flag(name)} is taken, so {policy} needs another name for its option")
+                _add_flag(group(parser, _CASCADE if prefix else _POLICY), name, field)
+                declared.append(name)
+
     def parse_known_args(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Namespace, list[str]]:
         peek = ArgumentParser(add_help=False, allow_abbrev=False)
-        peek.add_argument("--policy", nargs="?")
+        for key in POLICY_OPTIONS:
+            peek.add_argument(_flag(key), nargs="?")
         peek.add_argument("--config", "--system-config", nargs="?", type=Path)
         try:
             given = peek.parse_known_args(args)[0]
             has_file = given.config and given.config.is_file()
-            policy = given.policy or (policy_in(given.config) if has_file else None) or default_policy
-            for name, field in load_policy(policy).own_options.model_fields.items() if policy else ():
-                if name not in (*OPTION_NAMES, *declared):
-                    if _flag(name) in parser._option_string_actions or parser.get_default(name) is not None:
-                        raise InputError(f"{_flag(name)} is taken, so {policy} needs another name for its option")
-                    _add_flag(group(parser, _POLICY), name, field)
-                    declared.append(name)
+            for key in POLICY_OPTIONS:
+                in_file = policy_in(given.config, key) if has_file else None
+                if policy := vars(given)[key] or in_file or defaults.get(key):
+                    add_own_flags(policy, key.removesuffix("policy"))
         except InputError as error:
             parser.error(one_line(error))
         return parse(args, namespace)
@@ -72,12 +83,12 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _add_flag(flags: Any, name: str, field: FieldInfo) -> None:
+def _add_flag(flags: Any, name: str, field: FieldInfo, help: str | None = None) -> None:
     schema = TypeAdapter[Any](field.annotation or Any).json_schema()
     schema = schema.get("anyOf", [schema])[0]  # beside None
     kind: Any = {"integer": int, "number": float, "string": str, "boolean": bool}.get(schema.get("type"), _scalar)
     has_default = field.default not in (None, False) and not field.is_required()
-    help = (field.description or "of the policy") + f" (default: {field.default})" * has_default
+    help = help or (field.description or "of the policy") + f" (default: {field.default})" * has_default
     settings: dict[str, Any] = (
         {"action": BooleanOptionalAction} if kind is bool else {"type": kind, "choices": schema.get("enum")}
     )
@@ -95,10 +106,7 @@ def _scalar(text: str) -> Any:
 
 def flag_values(args: Namespace) -> dict[str, Any]:
     """The options that were given."""
-    values = {
-        name: getattr(args, name, None)
-        for name in (*OPTION_NAMES, "options_file", *getattr(args, "policy_options", ()))
-    }
+    values = {name: getattr(args, name, None) for name in (*_NAMES, *getattr(args, "policy_options", ()))}
     return {name: value for name, value in values.items() if value is not None and (name, value) != ("device", "auto")}
 
 
@@ -139,7 +147,9 @@ def add_recording_flags(parser: ArgumentParser) -> None:
 
 def add_comet_flags(parser: ArgumentParser) -> None:
     files = group(parser, FILES)
-    files.add_argument("--transcripts", type=Path, help="for COMET: one line of what was said for each segment")
+    files.add_argument(
+        "--transcripts", type=Path, help="a line of what was said for each segment: for COMET, or a cascade"
+    )
     files.add_argument("--comet", metavar="MODEL", help="add COMET with this checkpoint, such as Unbabel/XCOMET-XL")
 
 

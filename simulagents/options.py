@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -18,12 +18,25 @@ RULE_NAMES = (
     "early-stop", "loop", "stall", "last-word", "early-word", "number", "sentence-cut", "clause-cut", "slack",
     "quiet-cut", "opener", "pause",
 )  # fmt: skip
+TEXT_RULES = ("loop", "stall", "early-word", "doubt", "agreed")
+_ALL_RULES = tuple(dict.fromkeys([*RULE_NAMES, *TEXT_RULES]))
 # The values at which these options approximate nothing. `exact` insists on them, and the preset paper starts from them.
 EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}
 # The policies whose options are all fields of `Options`. Any other may declare more.
 PLAIN_POLICIES = (None, "doa", "streamatt", "alignatt", "local-agreement", "wait-k", "offline")
+# What a text model takes beside the task. In a cascade, these names get the prefix.
+TEXT_OPTIONS = (
+    "policy", "rules", "without", "chunk_words", "cutoff_words", "wait_k", "layers", "heads", "z_score", "text_history",
+    "history_length", "context_tokens", "max_source_words", "max_history_tokens", "max_new_tokens", "beams",
+    "repetition_penalty", "no_repeat_ngram", "prompt", "terms", "terms_tokens", "device", "precision",
+)  # fmt: skip
+TRANSLATORS = "translator_"
+POLICY_OPTIONS = ("policy", "translator_policy")
+MODEL_OPTIONS = {"model": "model_revision", "translator": "translator_revision"}  # and what a log calls their revisions
+DEVICE_OPTIONS = ("device", "translator_device")
+DEFAULT_TRANSLATOR = "Qwen/Qwen3-4B-Instruct-2507"
 _CHOOSERS = {"given", "flag", "config file", "options file", "agent", "policy"}
-_CUTOFFS = {"cutoff_ms", "cutoff_frames"}
+_CUTOFFS = {"cutoff_ms", "cutoff_frames", "cutoff_words"}
 _MOST_INDICES = 10_000
 _PAIRS = re.compile(r"\d{1,4}:\d{1,4}(, ?\d{1,4}:\d{1,4})*")
 _INDICES = re.compile(r"all|\d{1,4}(-\d{1,4})?(, ?\d{1,4}(-\d{1,4})?)*")
@@ -80,7 +93,7 @@ class Options(Section, frozen=True, extra="allow"):
     repetition_penalty: _Real | None = _option("makes tokens that came before less likely; 1 is off", ge=1)
     no_repeat_ngram: _Whole | None = _option("forbid a second n-gram of this many tokens; 0 is off")
     language_contrast: _Real | None = _option("how hard Canary is steered out of the spoken language; 0 is off", le=1)
-    prompt: str | None = _option("a speech LLM's instruction; {source} and {target} become the languages")
+    prompt: str | None = _option("an LLM's instruction or T5's prefix; {source} and {target} become the languages")
     instruction_first: StrictBool | None = _option("put it before the audio, where it is computed only once")
     terms: str | None = _option("names and terms that may be spoken, separated by commas, the most important first")
     terms_tokens: _Whole | None = _option("room for those terms in the prompt")
@@ -95,6 +108,11 @@ class Options(Section, frozen=True, extra="allow"):
     tta_stop_entropy: _Real | None = _option("stop adapting below this entropy, in nats per token; 0 is off")
     tta_forgetting: _Real | None = _option("share of continual adaptation undone before each utterance", le=1)
     seed: _Whole = _option("for the samples that adaptation draws", 0, lt=2**63)
+    translator: str | None = _option("a text model, which translates what the speech model transcribes")
+    show_tail: StrictBool | None = _option("let the translator see the withheld end of the transcript")
+    chunk_words: _Whole | None = _option("source words that a text model reads between two decisions", ge=1)
+    cutoff_words: _Whole | None = _option("withhold tokens that attend to this many of the newest source words")
+    max_source_words: _Whole | None = _option("a sentence that gets this long is ended", ge=4)
     device: str = _option("auto, cpu, cuda or cuda:N", "auto")
     precision: Literal["fp32", "fp16", "bf16", "int8"] | None = _option("number format (default: by model and device)")
     cuda_graphs: StrictBool | None = _option("replay passes as CUDA graphs; this has not run on a GPU yet")
@@ -111,11 +129,13 @@ class Options(Section, frozen=True, extra="allow"):
                 _read_options(file), {name: value for name, value in values.items() if value is not None}
             )
         for name, value in values.items():
-            if name not in OPTION_NAMES and values.get("policy") in PLAIN_POLICIES:
-                raise unknown_name("option", name, OPTION_NAMES)
-            if not isinstance(value, str | int | float | None):
+            if is_policys_own(name) and values.get("policy") in PLAIN_POLICIES:
+                raise unknown_name("option", name, [*OPTION_NAMES, *prefixed(dict.fromkeys(TEXT_OPTIONS))])
+            if not (isinstance(value, str | int | float | None) or name.endswith("options_file")):
                 raise InputError(f"{name} must be one value, not {shown(value)}")
         values = {name: value for name, value in values.items() if value is not None}
+        if translators := unprefixed(values):
+            values = without_prefixed(values) | prefixed(_checked_for_a_translator(translators))
         with self.naming_the_key():
             super().__init__(**values)
         self._sources.update(dict.fromkeys(values, "given"))
@@ -126,8 +146,8 @@ class Options(Section, frozen=True, extra="allow"):
             parse_heads(self.layers, self.heads, _MOST_INDICES, _MOST_INDICES)
         parse_rules(self.rules)
         parse_rules(self.without)
-        if self.cutoff_ms is not None and self.cutoff_frames is not None:
-            raise InputError("give cutoff_ms or cutoff_frames, not both")
+        if len(cutoffs := [name for name, value in self if name in _CUTOFFS and value is not None]) > 1:
+            raise InputError(f"give {cutoffs[0]} or {cutoffs[1]}, not both")
         if self.tta and self.tta_mode == "episodic" and self.policy != "offline":
             raise InputError("episodic adaptation needs the whole utterance, so it goes with the offline policy")
         if self.exact and (on := [name for name in self.approximations if name in EXACT]):
@@ -205,10 +225,20 @@ class Options(Section, frozen=True, extra="allow"):
         options._sources.update({name: sources.get(name, "options file") for name in options._sources})
         return options
 
+    def mapped(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Self:
+        """With some options renamed or left out. Each keeps its source."""
+        return self.from_sources(change(self.given), change(dict(self._sources)))
+
+    @classmethod
+    def from_sources(cls, values: dict[str, Any], sources: dict[str, str]) -> Self:
+        options = cls(**values)
+        options._sources.update({name: sources[name] for name in options._sources})
+        return options
+
     @property
     def active_rules(self) -> list[str]:
         """The rules that are on, once defaults are filled."""
-        return [name for name in parse_rules(self.rules) if name not in parse_rules(self.without)]
+        return [name for name in parse_rules(self.rules) if name not in parse_rules(self.without, _ALL_RULES)]
 
     @property
     def approximations(self) -> list[str]:
@@ -219,6 +249,32 @@ class Options(Section, frozen=True, extra="allow"):
 
 
 OPTION_NAMES = list(Options.model_fields)
+
+
+def is_policys_own(name: str) -> bool:
+    """Whether only the policy could know this option."""
+    return name not in OPTION_NAMES and not name.startswith(TRANSLATORS)
+
+
+def prefixed[T](values: Mapping[str, T]) -> dict[str, T]:
+    return {TRANSLATORS + name: value for name, value in values.items()}
+
+
+def unprefixed[T](values: Mapping[str, T]) -> dict[str, T]:
+    """The translator's, under their plain names."""
+    return {name.removeprefix(TRANSLATORS): value for name, value in values.items() if name.startswith(TRANSLATORS)}
+
+
+def without_prefixed[T](values: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in values.items() if not name.startswith(TRANSLATORS)}
+
+
+def _checked_for_a_translator(values: dict[str, Any]) -> dict[str, Any]:
+    with at_key("translator"):
+        given = Options(**values).given
+    if others := [name for name in given if name not in TEXT_OPTIONS and not is_policys_own(name)]:
+        raise unknown_name("option", TRANSLATORS + others[0], prefixed(dict.fromkeys(TEXT_OPTIONS)))
+    return given
 
 
 def overridden(values: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -236,12 +292,12 @@ def _read_options(file: object) -> dict[str, Any]:
         return Options(**{str(name): value for name, value in values.items() if name != "options_file"}).given
 
 
-def parse_rules(text: str | None) -> list[str]:
-    """In the order of `RULE_NAMES`."""
+def parse_rules(text: str | None, every: Collection[str] = RULE_NAMES) -> list[str]:
+    """`all` stands for `every`."""
     names = (text or "").replace(",", " ").split()
-    if unknown := [name for name in names if name not in (*RULE_NAMES, "all", "none")]:
-        raise unknown_name("rule", unknown[0], RULE_NAMES)
-    return [name for name in RULE_NAMES if name in names or "all" in names]
+    if unknown := [name for name in names if name not in (*_ALL_RULES, "all", "none")]:
+        raise unknown_name("rule", unknown[0], _ALL_RULES)
+    return [name for name in _ALL_RULES if name in names or ("all" in names and name in every)]
 
 
 def parse_heads(layers: str | None, heads: str | None, layer_count: int, head_count: int) -> dict[int, list[int]]:

@@ -34,9 +34,8 @@ class SegmentedStream(Stream):
         )
         self._digest = hashlib.sha256(json.dumps(list(self._waiting)).encode()).hexdigest()[:16]
 
-    @property
-    def settings(self) -> dict[str, Any]:
-        settings = super().settings
+    def _settings_of(self, options: Options) -> dict[str, Any]:
+        settings = super()._settings_of(options)
         signature = settings["signature"].replace("|rules:", "|segments:reference|rules:")
         return settings | {"signature": signature, "segments_digest": self._digest}
 

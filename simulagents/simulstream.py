@@ -14,10 +14,12 @@ from simulstream.server.speech_processors.incremental_output import IncrementalO
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.testsets import read_source_list
 from simulagents.experiments.processor_config import chunk_seconds, processor_options
-from simulagents.models import chunk_ms_of, read_model
+from simulagents.loading import chunk_ms_of
+from simulagents.models import read_model
 from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
 from simulagents.options import Options
+from simulagents.stages import preload_stages
 from simulagents.stream import Stream
 from simulagents.text.terms import read_terms
 from simulagents.text.words import Word, join_terms, running_text
@@ -34,7 +36,7 @@ class Processor(SpeechProcessor):
     def load_model(cls, config: SimpleNamespace) -> None:
         with exit_on_input_error(), cls._lock:
             options = processor_options(vars(config))
-            cls._model(options).preload(options)
+            preload_stages(cls._model(options), options)
             if (listed := getattr(config, "contexts", None)) and listed not in cls._next_terms:
                 cls._next_terms[listed] = itertools.cycle(list(map(read_terms, read_source_list(Path(listed)))))
 

@@ -14,11 +14,12 @@ from tiny_checkpoints import save_checkpoint
 
 from simulagents import InputError, Options, load_model
 from simulagents.audio.decoding import read_audio
-from simulagents.checks.calibration import Heard, listen, rank, utterances_of
+from simulagents.checks.calibration import listen, utterances_of
 from simulagents.cli import main
 from simulagents.evaluation.logs import read_log
 from simulagents.experiments.processor_config import processor_options
 from simulagents.flags import add_option_flags, options_from
+from simulagents.models.heads import Heard, rank
 
 
 @pytest.fixture(scope="module")

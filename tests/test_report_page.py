@@ -200,7 +200,7 @@ def test_the_cutoff_is_not_blamed_for_a_plug_in_that_ignores_it(tmp_path):
             "rules": [],
         }
         (tmp_path / "0.jsonl").write_text("".join(json.dumps(step | {"allowed": count}) + "\n" for count in allowed))
-        return explained_steps(tmp_path / "0.jsonl", may_use_cutoff=True)[0]["tokens"][1][-1]
+        return explained_steps(tmp_path / "0.jsonl", {"policy": "mine.py:own"})[0]["tokens"][1][-1]
 
     assert "300 ms into the cutoff" in reason(1, 1) and reason(1, 2) == "The policy stops here."
 

@@ -42,7 +42,7 @@ def front_ends(tmp_path, monkeypatch):
 
     def run_all(model, seconds, options, **simuleval_flags):
         model.preload, model.published = model.prepare, lambda options: {}
-        monkeypatch.setattr("simulagents.models.read_model", lambda name: model)
+        monkeypatch.setattr("simulagents.loading.read_model", lambda name: model)
         monkeypatch.setattr(simulagents, "load_model", lambda options: model)
         monkeypatch.setattr("simulagents.stream.VoiceDetector", lambda: model.voiced)
         monkeypatch.setitem(Processor._models, "scripted", model)

@@ -2,6 +2,7 @@
 
 from simulagents.agents.base import (
     AlignAttAgent,
+    CascadeAgent,
     DOAAgent,
     LocalAgreementAgent,
     OfflineAgent,
@@ -11,15 +12,18 @@ from simulagents.agents.base import (
     WhisperTTAAgent,
 )
 from simulagents.agents.states import StreamStates
+from simulagents.agents.text import TextAgent
 
 __all__ = [
     "AlignAttAgent",
+    "CascadeAgent",
     "DOAAgent",
     "LocalAgreementAgent",
     "OfflineAgent",
     "StreamAttAgent",
     "StreamStates",
     "StreamingAgent",
+    "TextAgent",
     "WaitKAgent",
     "WhisperTTAAgent",
 ]

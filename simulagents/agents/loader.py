@@ -4,11 +4,12 @@ from argparse import Namespace
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 import numpy as np
 from simuleval.data.dataloader import SpeechToTextDataloader
 from simuleval.data.segments import Segment
+from simuleval.evaluator.instance import Instance
 
 from simulagents.audio import NO_SAMPLES, SAMPLE_RATE, Samples
 from simulagents.audio.decoding import read_audio
@@ -26,13 +27,6 @@ from simulagents.experiments.timed_simuleval import TimedInstance
 from simulagents.text.words import Word, is_mostly_unspaced
 
 NAME = "simulagents"
-
-
-class LogNote(TypedDict, total=False):
-    """What an agent tells the log, in the `config` of the segments that it writes."""
-
-    by_character: bool
-    spaced: bool  # if not, the text starts with a late part of the word before it
 
 
 class LazySamples:
@@ -77,21 +71,12 @@ class _AudioInfo:
         return str(self.path)
 
 
-class RecordingInstance(TimedInstance):
-    """SimulEval's instance, plus our fields in its log line."""
+class NotedInstance(Instance):
+    """Reads an agent's `LogNote`, and holds its fields for the log line."""
 
     def reset(self) -> None:
         super().reset()
         self._fields: dict[str, Any] = {}
-
-    def send_source(self, segment_size: float = 10) -> Segment:
-        with exit_on_input_error():
-            len(self.samples)  # decodes the whole file, before SimulEval starts its clock
-            # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
-            segment = super().send_source(max(segment_size - 1e-6, 1))
-        # A pipeline hands this on to each of its agents, but hands back only what its last one writes.
-        segment.config = {"recording": self.dataloader.recordings[self.index], "log_fields": self._fields}
-        return segment
 
     def receive_prediction(self, prediction: Segment) -> None:
         if "by_character" in prediction.config:
@@ -101,6 +86,17 @@ class RecordingInstance(TimedInstance):
             joined = join_late_part(text, by_character, self.prediction_list, self.delays, self.elapsed)
             prediction = replace(prediction, content=joined)
         super().receive_prediction(prediction)
+
+
+class RecordingInstance(NotedInstance, TimedInstance):
+    def send_source(self, segment_size: float = 10) -> Segment:
+        with exit_on_input_error():
+            len(self.samples)  # decodes the whole file, before SimulEval starts its clock
+            # SimulEval rounds up, and in floating point 70 ms would come to 1121 samples.
+            segment = super().send_source(max(segment_size - 1e-6, 1))
+        # A pipeline hands this on to each of its agents, but hands back only what its last one writes.
+        segment.config = {"recording": self.dataloader.recordings[self.index], "log_fields": self._fields}
+        return segment
 
     def summarize(self) -> dict[str, Any]:
         recordings = self.dataloader.recordings

@@ -1,8 +1,7 @@
 """Every change that we make to SimulEval 1.1.4. The functions mend it, and the last lines put them in place."""
 
 import logging
-import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,18 +11,18 @@ import yaml
 from simuleval.agents import AgentPipeline
 from simuleval.data.dataloader import register_dataloader
 from simuleval.evaluator import evaluator
-from simuleval.evaluator.instance import INSTANCE_TYPE_DICT
+from simuleval.evaluator.instance import INSTANCE_TYPE_DICT, TextToTextInstance
 from simuleval.evaluator.scorers.latency_scorer import ATDScorer, LatencyScorer, register_latency_scorer
 from simuleval.evaluator.scorers.quality_scorer import register_quality_scorer
 
-from simulagents.agents import loader, scorers
+from simulagents.agents import loader, scorers, text_loader
+from simulagents.agents.configured import ConfiguredAgent
 from simulagents.errors import exit_on_input_error
 from simulagents.evaluation.logs import LoggedTalk, missing_indices
 from simulagents.evaluation.tidying import tidied, untidiness
 from simulagents.experiments.timed_simuleval import TimedInstance
 from simulagents.files import sole_writer, unused_name
 from simulagents.files.jsonl import finished_lines
-from simulagents.files.settings import read_settings
 
 logger = logging.getLogger("simulagents")
 
@@ -46,27 +45,10 @@ def protect_log(log: Path, continuing: bool) -> None:
     finished_lines(log)  # removes a last line that was cut short, on which SimulEval would fail
 
 
-def start_anew_without_system_dir() -> None:
-    """With --system-dir, SimulEval hides the evaluation's flags from the agent, and refuses the agent's own."""
-    peek = ArgumentParser(add_help=False)
-    peek.add_argument("--system-dir", type=Path)
-    peek.add_argument("--system-config", default="main.yaml")
-    given, rest = peek.parse_known_args()
-    if given.system_dir and "--standalone" not in rest:
-        from simuleval.cli import main
-
-        config = given.system_dir / given.system_config
-        sys.argv[1:] = ["--agent-class", read_settings(config)["agent_class"], "--system-config", str(config), *rest]
-        main()
-        raise SystemExit
-
-
 def _pipeline_to(self: AgentPipeline, *args: Any, **kwargs: Any) -> None:
     """SimulEval tells no agent in a pipeline its device. Ours also load then, and not on the first chunk's clock."""
-    from simulagents.agents.base import StreamingAgent
-
     for module in self.module_list:
-        if isinstance(module, StreamingAgent | AgentPipeline):
+        if isinstance(module, ConfiguredAgent | AgentPipeline):
             module.in_pipeline = True
             module.to(*args, **kwargs)
 
@@ -89,6 +71,8 @@ def _init(self: Any, dataloader: Any, quality: Any, latency: Any, args: Namespac
     # SimulEval chooses the class of its instances by the media alone, and our loader needs its own.
     is_ours = isinstance(dataloader, loader.RecordingLoader)
     INSTANCE_TYPE_DICT["speech-text"] = loader.RecordingInstance if is_ours else TimedInstance
+    is_ours = isinstance(dataloader, text_loader.LineLoader)
+    INSTANCE_TYPE_DICT["text-text"] = text_loader.LineInstance if is_ours else TextToTextInstance
     _stock_init(self, dataloader, quality, latency, args)
     if self.output:  # SimulEval saves the source's type as the target's too, and --score-only reads it back
         types = {"source_type": self.source_type, "target_type": self.target_type}
@@ -143,6 +127,7 @@ logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 # SimulEval has no long-form loader or metrics. A scorer of ours replaces one of the same name, such as BLEU.
 register_dataloader(loader.NAME)(loader.RecordingLoader)
+register_dataloader(text_loader.NAME)(text_loader.LineLoader)
 for _name, _scorer in scorers.QUALITY_SCORERS.items():
     register_quality_scorer(_name)(_scorer)
 for _name, _scorer in (scorers.LATENCY_SCORERS | {"ATD": _AtdScorer}).items():

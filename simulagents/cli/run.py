@@ -49,6 +49,7 @@ from simulagents.text.writers import WRITERS
 EXAMPLES = """
 simulagents run talk.mp4 --source-lang en --target-lang de
 simulagents run talk.mp4 --source-lang es --target-lang en --format srt
+simulagents run talk.mp4 --source-lang en --target-lang de --translator google-t5/t5-small
 simulagents run --source source.txt --segments segments.yaml --references references.txt --output out
 simulagents run --config out/run.json --output again
 """
@@ -108,7 +109,7 @@ def execute(args: Namespace) -> None:
     file = read_option_file(args.config, flags) if args.config and not agent else OptionFile()
     options = Options.of(file.layers | {"flag": flags})
     if args.show_options:
-        from simulagents.models import shown_options
+        from simulagents.loading import shown_options
         from simulagents.segmented import for_segments
 
         print(shown_options(for_segments(options) if args.segments else options))

@@ -62,6 +62,7 @@ def table(summary: dict[str, Any]) -> str:
 
     lines = [f"{name:<17}{shown(key, 2)}" for key, name in QUALITY.items()]
     lines += [f"{'COMET':<17}{shown('comet', 4)}"] if "comet" in summary else []
+    lines += [f"{'Transcript, WER':<17}{shown('transcript_wer', 2)}"] if "transcript_wer" in summary else []
     lines.append(f"{'Latency, ms':<17}{'unaware':>9}{'aware':>9}")
     for key in ("long_yaal", "long_laal", "stream_laal", *(key for key in CLIP_LATENCY if key in summary)):
         digits = 3 if is_proportion(key) else 0

@@ -1,6 +1,6 @@
 """All that a step has worked out so far. Each stage and each rule makes a new `Decision` from the last."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -41,6 +41,7 @@ class Decision:
     unwritten_ms: float = 0
     continues: bool = False
     count: int = 0  # of new tokens
+    limits: Mapping[str, int] = field(default_factory=dict)  # on that count, whatever the policy says, by their reason
 
     # What is written.
     closed: bool = False  # the last word is complete, although none follows it
@@ -70,9 +71,7 @@ class Decision:
 
     @property
     def horizon(self) -> int:
-        return self.history.start + cutoff_position(
-            self.starts - self.history.start, len(self.history.audio), self.options
-        )
+        return self.history.start + cutoff_position(self.starts - self.history.start, self.history.length, self.options)
 
     @property
     def ending(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,17 @@ class History:
     words_written: int = 0
 
     @property
+    def source(self) -> Any:
+        """What the model opens."""
+        return self.audio
+
+    @property
+    def length(self) -> int:
+        return len(self.voiced)
+
+    @property
     def end(self) -> int:
-        return self.start + len(self.audio)
+        return self.start + self.length
 
     @property
     def speech_end(self) -> int:
@@ -44,7 +54,7 @@ class History:
         return time + int(self.voiced[time - self.start :].argmax())
 
     def hear(self, audio: Samples, voiced: NDArray[np.bool_]) -> None:
-        self.newest = len(audio)
+        self.newest = len(voiced)
         self.audio = np.concatenate([self.audio, audio])
         self.voiced = np.concatenate([self.voiced, voiced])
 

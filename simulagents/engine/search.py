@@ -1,5 +1,6 @@
 """Greedy search, beam search and sampling. They see a model only as a `Decoder`."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
 
 from simulagents.engine.loops import LoopGuard
+from simulagents.models.heads import standardised
 from simulagents.models.protocols import Decoder
 from simulagents.options import Options
 from simulagents.text import Vocabulary
@@ -19,11 +21,6 @@ Ending = Literal["end", "withheld", "budget", "loop"]
 Row = NDArray[np.float32]
 
 _FEWEST_ROWS_TO_STANDARDISE = 3  # one gives NaN, and two give only ties
-
-
-def standardised(rows: Row) -> Row:
-    """Some positions draw attention from every token. Z-scores over the tokens, the last axis but one, remove that."""
-    return (rows - rows.mean(-2, keepdims=True)) / np.maximum(rows.std(-2, keepdims=True), np.finfo(rows.dtype).tiny)
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,7 @@ class Search:
     withholds: Callable[[Hypothesis], bool] = lambda _: False  # true once further tokens would change nothing
     processors: Sequence[Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = ()  # as `generate` takes them
     loops: LoopGuard | None = None
+    forbidden: Collection[Sequence[int]] = ()  # how the text may not go on after the prefix
     log_probs: bool = False  # whether greedy search works them out
 
     @classmethod
@@ -65,6 +63,8 @@ class Search:
         for processor in self.processors:
             earlier = torch.tensor([[*prompt, *self.prefix, *text] for text in texts], device=scores.device)
             scores = processor(earlier, scores)
+        for *start, token in self.forbidden:
+            scores[[index for index, text in enumerate(texts) if text == start], token] = -math.inf
         return scores
 
     def extend(self, hypothesis: Hypothesis, token: int, row: Row, log_prob: float = 0) -> Hypothesis:

@@ -30,7 +30,7 @@ class Searcher:
 
     def _open(self, options: Options) -> Decoder:
         last, self._last = self._last, None  # it is used up, even if opening fails
-        self._last = self.model.open(self._history.audio, self._history.context, options, last)
+        self._last = self.model.open(self._history.source, self._history.context, options, last)
         return self._last
 
     def best(self, search: Search, draft: Sequence[int]) -> Hypothesis:

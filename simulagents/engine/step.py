@@ -1,9 +1,10 @@
 """One step on one window, as in the StreamAtt and DOA papers. What we add to them is in `rules`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import ClassVar
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Step:
     policy: Policy
     allows: Callable[[Proposal], int]  # that policy, with this recording's state
     rules: Rules
+    guards: ClassVar[tuple[str, ...]] = ()  # what it counts beside the rules
 
     def decide(self, window: Decision) -> Decision:
         after = self.rules.after
@@ -36,12 +38,12 @@ class Step:
         selected = after("select", select_history(whole))
         return after("prune", self._cut_within_the_caps(selected))
 
-    def _propose(self, window: Decision) -> Decision:
+    def _propose(self, window: Decision, forbidden: Collection[Sequence[int]] = ()) -> Decision:
         history, options, hurried = window.history, window.options, window.flush or window.crowded
-        seconds = math.ceil((len(history.audio) if hurried else history.newest) / SAMPLE_RATE)
+        seconds = math.ceil((history.length if hurried else history.newest) / SAMPLE_RATE)
         budget = min(self.searcher.capacity - window.known, (options.max_new_tokens or 0) * seconds)
         search = Search.of(history.tokens, window.vocabulary, budget, options)
-        search = replace(search, log_probs=self.policy.wants_log_probs)
+        search = replace(search, log_probs=self.policy.wants_log_probs or "doubt" in self.rules, forbidden=forbidden)
         if "loop" in self.rules:
             search = replace(search, loops=LoopGuard(window.starts, bool(options.z_score)))
 
@@ -139,6 +141,6 @@ def cut_audio(selected: Decision, tokens: int) -> Decision:
     if not dropped:
         return replace(selected, until=history.start)
     kept = selected.peaks[tokens : selected.written] or selected.peaks[tokens:]
-    until = min(kept, default=min(max(dropped) + _WORD, history.end))
+    until = min(min(kept, default=max(dropped) + _WORD), history.end)
     earliest = max((peak for peak in dropped if peak < until), default=until)
     return replace(selected, dropped_tokens=tokens, gap=(earliest, until), until=until)

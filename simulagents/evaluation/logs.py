@@ -40,6 +40,7 @@ class LoggedTalk:
     recordings: int | None = None  # how many its test set has
     damaged_at: list[float] | None = None  # in seconds
     outside_method: str | None = None  # the agent of another system, if we ran it
+    transcript: str | None = None  # what the translator of a cascade was given
 
     @classmethod
     def from_line(cls, line: dict[str, Any]) -> Self:
@@ -60,6 +61,7 @@ class LoggedTalk:
             recordings=line.get("recordings") and int(line["recordings"]),
             damaged_at=line.get("damaged_at") and list(map(float, line["damaged_at"])),
             outside_method=line.get("agent"),
+            transcript=line.get("transcript") if line.get("simulagents") else None,
         )
 
     @property

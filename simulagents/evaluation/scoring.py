@@ -196,6 +196,18 @@ class Scores:
         audio_ms = sum(talk.source_length or math.nan for talk in self.talks)
         return sum(talk.compute_ms or math.nan for talk in self.talks) / audio_ms
 
+    @cached_property
+    def transcript_wer(self) -> float | None:
+        """That of a cascade's recogniser, if the test set says what was spoken."""
+        spoken = [[tidied(segment.transcript) for segment in segments] for segments in self.segments]
+        if not any(map(any, spoken)) or any(talk.transcript is None for talk in self.talks):
+            return None
+        statistics = [
+            error_statistics(tidied(talk.transcript or ""), lines, (talk.settings or {})["options"]["source_lang"])
+            for talk, lines in zip(self.talks, spoken, strict=True)
+        ]
+        return Measure(np.concatenate(statistics)).value
+
     def summary(self) -> dict[str, Any]:
         latencies = [*LATENCY, *(CLIP_LATENCY if self.are_clips else ())]
         numbers = {
@@ -204,6 +216,7 @@ class Scores:
             **{f"{key}_ca": self.latency(key, aware=True) for key in latencies},
             "real_time_factor": self.real_time_factor,
             **({"comet": self.quality("comet")} if self.comet_by_segment else {}),
+            **({} if self.transcript_wer is None else {"transcript_wer": self.transcript_wer}),
         }
         signature = (
             f"lang:{self.language}|unit:{'char' if self.by_character else 'word'}"

@@ -35,7 +35,7 @@ class Segment:
     offset_ms: float
     duration_ms: float
     reference: str = ""
-    transcript: str = ""  # what was said, for COMET
+    transcript: str = ""  # what was said
 
 
 Segmentation = dict[str, list[Segment]]  # by the name of the talk

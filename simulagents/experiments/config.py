@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,7 +20,15 @@ from simulagents.evaluation.testsets import with_terms
 from simulagents.experiments.outside_agent import OutsideAgent
 from simulagents.files import SAMPLE, short_names, without_folders
 from simulagents.files.settings import Section, read_settings
-from simulagents.options import OPTION_NAMES, Options, overridden
+from simulagents.options import (
+    MODEL_OPTIONS,
+    OPTION_NAMES,
+    POLICY_OPTIONS,
+    TRANSLATORS,
+    Options,
+    overridden,
+    unprefixed,
+)
 from simulagents.policies.loading import BUILT_IN, load_policy
 from simulagents.text.languages import language_code
 
@@ -55,7 +63,8 @@ class Row:
 class Run(Row):
     options: Options
     latency_target_ms: int | None = None  # if set, this stands for the several runs that search the cutoff
-    written_policy: str | None = None  # as the config has it, which stays the same when the folder is moved
+    # As the config has them, which stays the same when the folder is moved.
+    written_policies: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)
@@ -213,6 +222,8 @@ def may_use_cutoff(policy: Any) -> bool:
 
 
 def _applies(key: str, grid: dict[str, list[Any]]) -> bool:
+    if key.startswith(TRANSLATORS):
+        return _applies(key.removeprefix(TRANSLATORS), unprefixed(grid))
     policies = grid.get("policy", [None])
     if key in ("wait_k", "word_ms"):
         return any(policy not in (None, *BUILT_IN) or policy == "wait-k" for policy in policies)
@@ -273,7 +284,7 @@ def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
     for key, values in grid.items():
         if key in ("source_lang", "target_lang"):
             raise InputError(f"{key} belongs to the test set")
-        if key in own and key in OPTION_NAMES and not _applies(key, grid):
+        if key in own and key.removeprefix(TRANSLATORS) in OPTION_NAMES and not _applies(key, grid):
             raise InputError(f"{key} would have no effect with this system's policy and tta")
         if not values:
             raise InputError(f"{key} has no values")
@@ -281,14 +292,17 @@ def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
     return grid
 
 
+def _found(key: str, value: str, beside: Path) -> Any:
+    if key in MODEL_OPTIONS:
+        return _model_name(value, beside)
+    if key in POLICY_OPTIONS and plugins.is_file(value):
+        file, name = plugins.split(value)
+        return f"{_path(file, beside)}:{name}"
+    return _path(value, beside) if key.removeprefix(TRANSLATORS) == "options_file" else value
+
+
 def _options(values: dict[str, Any], corpus: Corpus, beside: Path) -> Options:
-    if isinstance(values.get("model"), str):
-        values = values | {"model": _model_name(values["model"], beside)}
-    if isinstance(values.get("options_file"), str):
-        values = values | {"options_file": _path(values["options_file"], beside)}
-    if isinstance(policy := values.get("policy"), str) and plugins.is_file(policy):
-        file, name = plugins.split(policy)
-        values = values | {"policy": f"{_path(file, beside)}:{name}"}
+    values = {key: _found(key, value, beside) if isinstance(value, str) else value for key, value in values.items()}
     try:
         return Options(**values, source_lang=corpus.source_lang, target_lang=corpus.target_lang)
     except InputError:
@@ -309,4 +323,5 @@ def _runs(system: str, entry: Any, common: dict[str, Any], sets: dict[str, TestS
         has_cutoff = options.cutoff_ms is not None or options.cutoff_frames is not None
         if target and (has_cutoff or not may_use_cutoff(options.policy)):
             raise InputError("latency_target_ms searches the cutoff, so it needs an attention policy and no cutoff")
-        yield Run(name, system, _label(chosen, grid), options, target, given.get("policy") or options.policy)
+        written = {key: given[key] for key in POLICY_OPTIONS if given.get(key)}
+        yield Run(name, system, _label(chosen, grid), options, target, written)

@@ -55,11 +55,11 @@ def _identifying_options(run: Run | AgentRun) -> dict[str, Any]:
     """Only those that were given, so that a release with new options finds old folders."""
     if isinstance(run, AgentRun):
         return {"agent": run.agent.name, "flags": run.agent.flags}
-    given = run.options.replace(model=None, policy=run.written_policy).given
+    given = run.options.replace(model=None, translator=None, **run.written_policies).given
     if run.options.preset != "default" or run.options.policy not in PLAIN_POLICIES:
         return given
     # Here nothing replaces a field's default, so naming it makes no other run.
-    return {name: value for name, value in given.items() if value != Options.model_fields[name].default}
+    return {name: value for name, value in given.items() if value != getattr(Options(), name, None)}
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,11 @@ class RunFolder:
     @property
     def log(self) -> Path:
         return self.path / "instances.log"
+
+    @property
+    def transcripts(self) -> Path:
+        """Shared by the runs on its test set. No system's folder starts with a dot."""
+        return self.path.parents[1] / ".transcripts"
 
     @property
     def error(self) -> Path:

@@ -10,6 +10,7 @@ from simulagents.evaluation.testsets import Recording, with_terms
 from simulagents.experiments.processor_config import processor_options
 from simulagents.experiments.record import Record, is_record
 from simulagents.files.settings import read_settings
+from simulagents.options import MODEL_OPTIONS, TRANSLATORS
 
 _SIMULEVALS_NAMES = {"source_segment_size": "chunk_ms", "dtype": "precision"}
 
@@ -43,18 +44,19 @@ def read_option_file(path: Path, flags: dict[str, Any]) -> OptionFile:
     return OptionFile({"config file": values}, Path(config["contexts"]) if config.get("contexts") else None)
 
 
-def policy_in(path: Path) -> str | None:
+def policy_in(path: Path, key: str) -> str | None:
     if is_record(path):
-        policy = Record.read(path).policy
+        policy = Record.read(path).policy(key)
     else:
         config = read_settings(path)
-        policy = _found("policy", config.get("policy"), path.parent) if isinstance(config, dict) else None
+        policy = _found(key, config.get(key), path.parent) if isinstance(config, dict) else None
     return policy if isinstance(policy, str) else None
 
 
 def _found(key: str, value: Any, beside: Path) -> Any:
     """simulstream reads paths from the working folder, and SimulEval from the config's. Both work."""
-    if key not in ("model", "policy", "options_file", "context", "contexts") or not isinstance(value, str):
+    key = key.removeprefix(TRANSLATORS)
+    if key not in (*MODEL_OPTIONS, "policy", "options_file", "context", "contexts") or not isinstance(value, str):
         return value
     if key == "policy" and not plugins.is_file(value):
         return value

@@ -17,7 +17,7 @@ from simulagents.experiments.outside_agent import OutsideAgent
 from simulagents.experiments.runner import known_spans, new_stream
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names, write_atomically
 from simulagents.files.settings import Section
-from simulagents.options import Options
+from simulagents.options import MODEL_OPTIONS, POLICY_OPTIONS, Options, without_prefixed
 from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
 
@@ -47,11 +47,15 @@ def describe(folder: Path, model: Any, options: Options, recordings: Sequence[Re
     """Writes run.json for a run of our engine."""
     settings = new_stream(model, options, representative(recordings)).settings
     settings.pop("segments_digest", None)  # it varies by talk
-    given = options.given | {"model": str(Path(model.name).absolute()) if Path(model.name).is_dir() else model.name}
-    if plugins.is_file(address := options.policy or ""):
-        # A copy, since a policy under study is edited from run to run.
-        copy = plugins.copy_source(address, folder / f"policy-{plugins.digest(address)}")
-        given["policy"] = f"{copy.relative_to(folder).as_posix()}:{plugins.split(address)[1]}"
+    given = options.given | {"model": model.name}
+    given |= {
+        key: str(Path(given[key]).absolute()) for key in MODEL_OPTIONS.keys() & given if Path(given[key]).is_dir()
+    }
+    for key in POLICY_OPTIONS:
+        if plugins.is_file(address := given.get(key, "")):
+            # A copy, since a policy under study is edited from run to run.
+            copy = plugins.copy_source(address, folder / f"policy-{plugins.digest(address)}")
+            given[key] = f"{copy.relative_to(folder).as_posix()}:{plugins.split(address)[1]}"
     spanned = [replace(recording, spans=known_spans(options, recording)) for recording in recordings]
     write_record(folder, about | settings | {"given": given}, spanned)
 
@@ -84,6 +88,7 @@ class Record(Section, frozen=True, extra="ignore"):
     code: str | None = None
     plugins: dict[str, str] | None = None
     model_revision: str | None = None
+    translator_revision: str | None = None
     options: dict[str, Any] | None = None
     given: dict[str, Any] | None = None
     agent: dict[str, Any] | None = None
@@ -108,9 +113,8 @@ class Record(Section, frozen=True, extra="ignore"):
         if digest != (self.plugins or {}).get(role):
             logger.warning("%s has changed since the run, and may give other words now", name)
 
-    @property
-    def policy(self) -> str | None:
-        policy = (self.given or self.options or {}).get("policy")
+    def policy(self, key: str) -> str | None:
+        policy = (self.given or self.options or {}).get(key)
         return str(self.folder / policy) if isinstance(policy, str) and plugins.is_file(policy) else policy
 
     def layers(self, overriding: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -118,26 +122,32 @@ class Record(Section, frozen=True, extra="ignore"):
         if self.options is None:
             raise InputError(f"{self.folder} is a run of another agent, and has no options of ours")
         resolved = self.options | {"terms": None}  # those of one of its recordings
-        given, defaults = dict(self.given or resolved), {"precision": resolved.get("precision")}
+        given = dict(self.given or resolved)
+        defaults = {name: resolved.get(name) for name in ("precision", "translator_precision", "translator_heads")}
         if self.code != code_digest():
             logger.warning("other code of simulagents made this run, so its settings may give other words now")
             if resolved.get("source_lang"):  # or else they were settled anew for each recording's language
                 defaults = resolved
         if overriding.keys() & {"model", "device", "exact", "preset"}:  # each brings defaults of its own
             defaults = {}
-        given |= {"device": "cpu" if resolved.get("device") == "cpu" else None, "policy": self.policy}
-        if "policy" not in overriding and (address := address_of(self.policy)):
-            self._warn_if_changed(address, plugins.digest(address), "policy")
-        if "model" not in overriding:
-            given["model"] = self._pinned(str(given.get("model")))
-        layers = {"earlier run": defaults | {"device": None}, "config file": given}
+        if overriding.keys() & {"translator", "translator_device", "translator_layers", "translator_options_file"}:
+            defaults = without_prefixed(defaults)
+        given |= {"device": "cpu" if resolved.get("device") == "cpu" else None, "translator_device": None}
+        for key in POLICY_OPTIONS:
+            given[key] = self.policy(key)
+            if key not in overriding and (address := address_of(given[key])):
+                self._warn_if_changed(address, plugins.digest(address), key)
+        for key in MODEL_OPTIONS:
+            if key not in overriding and given.get(key):
+                given[key] = self._pinned(key, str(given[key]))
+        layers = {"earlier run": defaults | {"device": None, "translator_device": None}, "config file": given}
         return {source: {k: v for k, v in values.items() if v is not None} for source, values in layers.items()}
 
-    def _pinned(self, model: str) -> str:
-        revision = self.model_revision or ""
+    def _pinned(self, key: str, model: str) -> str:
+        revision = getattr(self, MODEL_OPTIONS[key]) or ""
         if revision.startswith(FOLDER_REVISION):
             if not Path(model).is_dir() or revision != FOLDER_REVISION + fingerprint(Path(model)):
-                raise InputError(f"{model} is gone or has changed since the run; give --model")
+                raise InputError(f"{model} is gone or has changed since the run; give --{key}")
             return model
         return f"{model.partition('@')[0]}@{revision}" if revision.isalnum() else model  # fairseq2 has no commits
 

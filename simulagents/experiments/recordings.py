@@ -14,6 +14,7 @@ from simulagents.experiments.record import describe
 from simulagents.experiments.run_log import RunLog
 from simulagents.experiments.runner import new_stream, run_recording
 from simulagents.experiments.tracing import trace_of
+from simulagents.experiments.transcripts import with_shared_transcript
 from simulagents.models.lanes import in_lane, interleave
 from simulagents.models.protocols import SpeechModel
 from simulagents.options import Options
@@ -39,7 +40,9 @@ def stream_recordings(
                 memory.sample()
             progress.update(min(seconds, progress.total - progress.n))
 
-        line = run_recording(stream, recording, watch) | {"memory_mb": memory.sample()}
+        run = functools.partial(run_recording, stream, recording, watch)
+        line = with_shared_transcript(stream, recording, folder.transcripts, run) if options.translator else run()
+        line["memory_mb"] = memory.sample()
         if in_lane():  # in a batch, time and memory can't be told apart by recording
             line |= dict.fromkeys(["chunk_times", "compute_ms", "memory_mb"])
             del line["elapsed"]

@@ -11,7 +11,7 @@ from simulagents.evaluation.logs import LoggedTalk, naming_line, position_fields
 from simulagents.evaluation.testsets import Recording
 from simulagents.experiments.runner import known_spans, new_stream
 from simulagents.files.jsonl import append_line, finished_lines, write_lines
-from simulagents.options import Options
+from simulagents.options import DEVICE_OPTIONS, MODEL_OPTIONS, Options
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
@@ -25,7 +25,12 @@ _OTHER_OUTPUT = "give another --output"
 def differing_options(recorded: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """The device is left out, since a run may be resumed on another."""
     now = json.loads(json.dumps(now))  # as it would be recorded, with lists for tuples
-    return [name for name in now | recorded if name != "device" and recorded.get(name) != now.get(name)]
+    return [name for name in now | recorded if name not in DEVICE_OPTIONS and recorded.get(name) != now.get(name)]
+
+
+def _same_in_signature(part: str, *settings: dict[str, Any]) -> bool:
+    one, other = ([own for own in each["signature"].split("|") if own.startswith(f"{part}:")] for each in settings)
+    return one == other
 
 
 class ResultLog:
@@ -62,17 +67,19 @@ class ResultLog:
             raise self._refusal("the log was begun by other code of simulagents")
         if logged.get("plugins") != settings["plugins"]:
             raise self._refusal("the log was begun with another plug-in, or before its code was changed")
-        before, now, revision = logged["options"], settings["options"], logged["model_revision"]
-        same_weights = revision == settings["model_revision"]
+        before, now = logged["options"], settings["options"]
+        # The same weights or plug-in may have another name: a folder was moved, or a Hub name was pinned.
+        is_same = {name: logged.get(key) and logged[key] == settings.get(key) for name, key in MODEL_OPTIONS.items()}
+        is_same |= {"policy": _same_in_signature("policy", logged, settings)}
+        is_same |= {"translator_policy": _same_in_signature("translator", logged, settings)}
         for name in differing_options(before, now):
-            # The same weights or plug-in may have another name: a folder was moved, or a Hub name was pinned.
-            same_policy = logged["signature"].split("|")[0] == settings["signature"].split("|")[0]
-            if not {"model": revision and same_weights, "policy": same_policy}.get(name):
+            if not is_same.get(name):
                 raise self._refusal(f"the log has {name}={before.get(name)}, this run {now.get(name)}")
-        if not same_weights:
-            is_commit = revision and revision.isalnum()  # not a folder's digest or fairseq2's address
-            pin = f"give --model {now['model'].partition('@')[0]}@{revision}" if is_commit else None
-            raise self._refusal(f"{now['model']} has changed since the log was begun", pin)
+        for name, key in MODEL_OPTIONS.items():
+            if (revision := logged.get(key)) != settings.get(key):
+                is_commit = revision and revision.isalnum()  # not a folder's digest or fairseq2's address
+                pin = f"give --{name} {now[name].partition('@')[0]}@{revision}" if is_commit else None
+                raise self._refusal(f"{now[name]} has changed since the log was begun", pin)
         if logged.get("segments_digest") != settings.get("segments_digest"):
             raise self._refusal("the offline policy has decoded other segments than these")
 

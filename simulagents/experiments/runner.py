@@ -14,7 +14,8 @@ from simulagents.evaluation.logs import settings_field
 from simulagents.evaluation.testsets import Recording
 from simulagents.experiments.tracing import Trace
 from simulagents.options import Options
-from simulagents.text.words import Word, join_terms
+from simulagents.text.languages import UNSPACED
+from simulagents.text.words import Word, join_terms, running_text
 
 if TYPE_CHECKING:
     from simulagents.models.protocols import SpeechModel
@@ -81,7 +82,7 @@ def run_recording(
     elapsed: list[float] = []
     samples = 0
     if logs:
-        stream.chunk_times = []
+        stream.chunk_times, stream.transcript = [], []
     started = time.perf_counter()
 
     def record(new: list[Word], seconds: float) -> None:
@@ -114,5 +115,19 @@ def run_recording(
         "source_digest": recording.fingerprint,
         "damaged_at": damage.seconds,
         "chunk_times": [(arrival, round(compute, 2)) for arrival, compute in stream.chunk_times],
-        **settings_field(stream.settings) | stream.counts,
+        **fields_of(stream),
     }
+
+
+def fields_of(stream: Stream) -> dict[str, Any]:
+    """What a finished stream adds to its log line."""
+    fields = settings_field(stream.settings) | stream.counts
+    if "translator_steps" not in fields:
+        return fields
+    words: list[str] = []
+    delays: list[float] = []
+    by_character = stream.options.source_lang in UNSPACED
+    for word in stream.transcript:
+        words.append(join_late_part(word, by_character, words, delays))
+        delays.append(word.delay_ms)
+    return fields | {"transcript": running_text(stream.transcript).lstrip(), "transcript_delays": delays}

@@ -31,10 +31,11 @@ from simulagents.models import read_model
 from simulagents.models.choice import chosen_model
 from simulagents.models.family import Family
 from simulagents.models.lanes import interleave
-from simulagents.options import Options
+from simulagents.options import POLICY_OPTIONS, Options
 from simulagents.plugins import PluginError
 from simulagents.segmented import for_segments
 from simulagents.signature import code_identity
+from simulagents.stages import resolve_stages, translator_of
 
 
 def model_name(run: Run) -> str:
@@ -48,7 +49,23 @@ def _weights(run: Run | AgentRun) -> tuple[str, ...]:
         model_name(run),
         run.options.device,
         run.options.precision or ("fp32" if run.options.exact else run.options.preset),
+        run.options.translator or "",
     )
+
+
+def _models(model: Family, run: Run) -> list[Family]:
+    return [model, translator_of(model, run.options.translator)] if run.options.translator else [model]
+
+
+def _code_key(run: Run | AgentRun) -> tuple[str | None, ...]:
+    if isinstance(run, AgentRun):
+        return (run.agent.name,)
+    return model_name(run), *map(run.options.values.get, POLICY_OPTIONS)
+
+
+def _batches(run: Run) -> bool:
+    """An adapting run has its own weights, and a cascade's transcript is timed for the runs that will share it."""
+    return not (run.options.tta or run.options.translator)
 
 
 class Sweep:
@@ -67,7 +84,7 @@ class Sweep:
         self.batch, self._reports_only, self.slugs = batch, reports_only, slugs(config.test_sets)
         self._traces = traces
         self._identities: dict[str, str] = {}
-        self._code: dict[tuple[str, str | None], dict[str, Any] | None] = {}
+        self._code: dict[tuple[str | None, ...], dict[str, Any] | None] = {}
         read, checked = functools.cache(read_model), set[tuple[str, Options]]()
         for row in config.rows:
             with at_key(f"systems.{row.system}, on {row.test_set}"):
@@ -75,21 +92,20 @@ class Sweep:
                     self.outside_scores(row)
                     continue
                 if isinstance(row, AgentRun):
-                    self._code[row.agent.name, None] = self._code_of(row.agent.code)
+                    self._code[_code_key(row)] = self._code_of(row.agent.code)
                     if row.agent.python and not (reports_only or shutil.which(row.agent.python)):
                         raise InputError(f"no such program: {row.agent.python}")
                     continue
                 model = read(model_name(row))
-                self._identities[model.name] = model.identity
-                self._code[model.name, row.options.policy] = self._code_of(
-                    functools.partial(code_identity, row.options.policy, model)
-                )
+                self._identities |= {one.name: one.identity for one in _models(model, row)}
+                self._code[_code_key(row)] = self._code_of(functools.partial(code_identity, row.options, model))
                 # Resolving the options runs a plug-in's code, which a report must not do.
                 if not reports_only and (row.test_set, row.options) not in checked:
                     checked.add((row.test_set, row.options))
                     recording = representative(test_sets[row.test_set].recordings)
                     # The device may exist only where the run is carried out.
-                    model.resolve(with_own_terms(for_segments(row.options), recording).replace(device="cpu"))
+                    options = with_own_terms(for_segments(row.options), recording)
+                    resolve_stages(model, options.replace(device="cpu", translator_device=None))
 
     def _code_of(self, digests: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
         try:
@@ -101,13 +117,12 @@ class Sweep:
 
     def code(self, run: Run | AgentRun) -> dict[str, Any] | None:
         """The digests of today's code for it. None if its plug-in is not here."""
-        return self._code[
-            (run.agent.name, None) if isinstance(run, AgentRun) else (model_name(run), run.options.policy)
-        ]
+        return self._code[_code_key(run)]
 
     def folder(self, run: Run | AgentRun) -> RunFolder:
         runs = self.output / "runs" / self.slugs[run.test_set]
-        identity = self._identities[model_name(run)] if isinstance(run, Run) else ""
+        names = [model_name(run), run.options.translator] if isinstance(run, Run) else []
+        identity = " ".join(self._identities[name] for name in names if name)
         folders = RunFolder.of(run, self.code(run), runs, self.test_sets[run.test_set], identity)
         finished = (folder for folder in reversed(folders) if self._reports_only and folder.finished)
         return next(finished, folders[-1])
@@ -193,10 +208,11 @@ class Sweep:
     @torch.inference_mode()  # around all lanes: they share the mode, and one that ended would turn it off for all
     def _work_on(self, runs: Sequence[Run], model: Callable[[], Family]) -> None:
         def stream(width: int, folder: RunFolder) -> None:
-            if model().identity != self._identities[model().name]:
-                raise InputError(f"{model().name} has changed since the comparison began; run it again")
             trial = folder.run
             assert isinstance(trial, Run)
+            for one in _models(model(), trial):
+                if one.identity != self._identities[one.name]:
+                    raise InputError(f"{one.name} has changed since the comparison began; run it again")
             stream_recordings(
                 folder, trial.options, self.test_sets[trial.test_set].recordings, model(), width, self._traces
             )
@@ -204,10 +220,10 @@ class Sweep:
         def do(run: Run, width: int) -> None:
             self._do(run, functools.partial(stream, width))
 
-        # Not batched with others: adapting runs have their own weights, and latency searches may share a folder.
-        alone = [run for run in runs if run.options.tta or run.latency_target_ms]
-        together = {self.folder(run).path: run for run in runs if not (run.options.tta or run.latency_target_ms)}
+        # Latency searches may share a folder, so only their recordings are batched.
+        alone = [run for run in runs if run.latency_target_ms or not _batches(run)]
+        together = {self.folder(run).path: run for run in runs if _batches(run) and not run.latency_target_ms}
         width = min(len(together), self.batch) or 1
         interleave((functools.partial(do, run, self.batch // width) for run in together.values()), width)
         for run in alone:
-            do(run, 1 if run.options.tta else self.batch)
+            do(run, self.batch if _batches(run) else 1)

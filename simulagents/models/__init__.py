@@ -1,4 +1,4 @@
-"""Finds the family that a checkpoint belongs to, and loads it."""
+"""Finds the family that a checkpoint belongs to."""
 
 import importlib
 from contextlib import nullcontext
@@ -9,14 +9,11 @@ from typing import Any
 import transformers
 
 from simulagents import plugins
-from simulagents.defaults import described, with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.checkpoint import Checkpoint
-from simulagents.models.choice import chosen_model
 from simulagents.models.families.fairseq2_s2t import Fairseq2S2t
 from simulagents.models.family import Family
 from simulagents.models.files import naming_the_model
-from simulagents.options import Options
 
 # A checkpoint's `model_type`, and the class in this package that runs it.
 FAMILIES = {
@@ -31,34 +28,17 @@ FAMILIES = {
     "qwen2_5_omni_thinker": "qwen_omni.Qwen25Omni",
     "qwen3_asr": "qwen3_asr.Qwen3Asr",
     "voxtral": "voxtral.Voxtral",
+    "t5": "t5.T5",
+    "marian": "marian.Marian",
+    "m2m_100": "nllb.Nllb",
+    **dict.fromkeys(
+        ["llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "gemma3", "gemma3_text", "gemma4", "gemma4_text"],
+        "chat_llm.ChatLlm",
+    ),
 }
 _FAIRSEQ2 = "fairseq2:"
 # Checkpoints whose main branch works only with the code in their repository, which we never run.
 _NATIVE_REVISIONS = {"microsoft/Phi-4-multimodal-instruct": "refs/pr/70"}
-
-
-def load_model(name: str | Path | None = None, options: Options | None = None) -> Family:
-    """Load a checkpoint from a local folder, or from the Hugging Face Hub by `name` or `name@revision`.
-
-    With `options`, a task that the model can't do is refused before its weights are fetched, and they load
-    for that device and precision. Without, they load with the first stream.
-    """
-    model = read_model(str(name or chosen_model(options or Options())))
-    if options is not None:
-        model.prepare(options)
-    return model
-
-
-def chunk_ms_of(options: Options) -> int:
-    """For a front end that has to know it before the languages. A policy or the preset paper may set it."""
-    published = read_model(chosen_model(options)).published(options) if options.preset == "paper" else {}
-    return with_all_defaults(options, lambda so_far: so_far.with_defaults(chunk_ms=published.get("chunk_ms"))).chunk_ms
-
-
-def shown_options(options: Options) -> str:
-    """What `--show-options` prints. It loads no weights."""
-    options = options.filled("built-in", {"model": chosen_model(options)})
-    return described(read_model(str(options.model)).resolve(options))
 
 
 def read_model(name: str) -> Family:

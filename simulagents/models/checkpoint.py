@@ -82,6 +82,9 @@ class Checkpoint(CheckpointFiles, Family):
     def extract(self, audio: Samples, **settings: Any) -> dict[str, torch.Tensor]:
         return dict(self.extractor(self.long_enough(audio), sampling_rate=SAMPLE_RATE, return_tensors="pt", **settings))
 
+    def read_small_files(self) -> None:
+        self.extract(NO_SAMPLES)
+
     def resolve(self, options: Options) -> Options:
         options = super().resolve(options)
         if options.cuda_graphs and (options.tta or not self.replays(options)):
@@ -91,7 +94,7 @@ class Checkpoint(CheckpointFiles, Family):
             options = options if fitting == options.terms else options.replace(terms=fitting)
         return options
 
-    def rows_by_head(self, audio: Samples, text: Sequence[int], options: Options) -> Tensor:
+    def rows_by_head(self, audio: Any, text: Sequence[int], options: Options) -> Tensor:
         """In one pass. Without `cuda_graphs`, a checkpoint opens a `TappedDecoder`."""
         decoder: Any = self.open(audio, [], options.replace(layers="all", heads="all", cuda_graphs=False))
         return decoder.rows_by_head(text)
@@ -148,8 +151,7 @@ class Checkpoint(CheckpointFiles, Family):
         key = (options.device, options.precision)
         with self._lock:
             if key not in self._networks:
-                # A broken small file should fail before the large ones are fetched.
-                self.extract(NO_SAMPLES)
+                self.read_small_files()  # a broken one should fail before the large ones are fetched
                 banned = torch.zeros(len(self.vocabulary.pieces))
                 banned[self.banned_tokens()] = -math.inf
                 logger.debug("loading %s at %s", self.name, self.revision)  # fixes a folder's revision, off the clock

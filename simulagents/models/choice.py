@@ -16,7 +16,8 @@ def chosen_model(options: Options) -> str:
         return options.model
     if options.policy == "doa":
         return "microsoft/Phi-4-multimodal-instruct"
-    source, target = options.source_lang, options.target_lang or options.source_lang
+    source, target = options.source_lang, None if options.translator else options.target_lang
+    target = target or source
     whisper_can = source in (None, *_whisper_languages()) and target in (source, "en")
     if whisper_can or options.tta:  # no other model adapts
         return "openai/whisper-small"

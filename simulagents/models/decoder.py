@@ -13,6 +13,7 @@ from transformers import DynamicCache, EncoderDecoderCache
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.models.attention import Attended, separate_streams
+from simulagents.models.cache import roomy_cache
 from simulagents.models.lanes import ask, in_lane
 from simulagents.models.tap import AttentionTap, Heads, HeadTap
 
@@ -117,6 +118,35 @@ def _feed_together(steps: list[tuple[TappedDecoder, torch.Tensor]]) -> list[tupl
     for decoder in decoders:
         decoder._fed += 1
     return [(logits, tap.mean().cpu()) for logits, tap in zip(first._logits(hidden, -1).split(1), taps, strict=True)]
+
+
+class SelfDecoder(TappedDecoder):
+    """A decoder-only model, whose prompt holds the source."""
+
+    causal = True
+
+    def __init__(self, language_model: Network, *common: Any) -> None:
+        super().__init__(*common)
+        self._language_model, self._text_cache = language_model, roomy_cache()
+        self._inherited = 0
+
+    @property
+    def guesses_are_free(self) -> bool:
+        """A pass is bound by reading weights. A second token adds little, unless it has experts or leaves a batch."""
+        return not (in_lane() or getattr(self._language_model.config, "num_experts", None))
+
+    def take_over(self, last: SelfDecoder, count: int) -> None:
+        """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""
+        last.select([0])
+        last.rewind(last._fed - count)
+        self._text_cache, self._inherited = last._text_cache, count
+
+    def _inputs(self, tokens: torch.Tensor, skipped: int) -> dict[str, torch.Tensor]:
+        return {"input_ids": tokens[:, skipped:]}
+
+    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        inputs = self._inputs(tokens, 0 if self._fed else self._inherited)
+        return self._language_model(**inputs, cache=self._text_cache, use_cache=True).last_hidden_state
 
 
 class CrossDecoder(TappedDecoder):

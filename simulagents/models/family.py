@@ -12,11 +12,12 @@ from simulagents.defaults import with_all_defaults
 from simulagents.errors import InputError
 from simulagents.models.hardware import choose_hardware
 from simulagents.models.protocols import Decoder
-from simulagents.options import Options, parse_heads
+from simulagents.options import RULE_NAMES, TEXT_RULES, TRANSLATORS, Options, parse_heads, parse_rules
 from simulagents.text import Vocabulary
 from simulagents.text.languages import UNPUNCTUATED, UNSPACED, language_name
 
 _SHORTEST_INPUT = SAMPLE_RATE // 10  # feature extractors need a few frames
+_OF_TEXT = ("chunk_words", "cutoff_words", "max_source_words")
 _PUBLISHED_LENGTHS = {"punctuation": 0, "words": 10, "chars": 20}
 
 
@@ -39,7 +40,7 @@ class Family(ABC):
         "language_contrast",
     )
     plugin: ClassVar[str | None] = None  # its address, if it came through an entry point
-    detects_language = False
+    detects_language = reads_text = False
     adapts: ClassVar[bool] = False
 
     # What a family has to say.
@@ -74,7 +75,7 @@ class Family(ABC):
 
     @abstractmethod
     def open(
-        self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None
+        self, audio: Any, context: Sequence[int], options: Options, last: Decoder | None = None
     ) -> Decoder: ...
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
@@ -104,11 +105,8 @@ class Family(ABC):
 
     def preload(self, options: Options) -> None:
         """Load the weights while the languages may still be unknown."""
-        if options.source_lang and options.target_lang:
-            self.prepare(options)
-        else:
-            with_all_defaults(options, self.with_hardware)  # refuses a wrong policy now
-            self.load_weights(self.with_hardware(options))
+        with_all_defaults(options, self.with_hardware)  # refuses a wrong policy now
+        self.load_weights(self.with_hardware(options))
 
     def resolve(self, options: Options) -> Options:
         """`prepare` without loading the weights."""
@@ -122,15 +120,22 @@ class Family(ABC):
     def _with_own_defaults(self, options: Options) -> Options:
         options = self.with_hardware(options).filled("model", {"policy": self.attention_policy})
         options = options.filled("built-in", {"target_lang": options.source_lang})
+        if options.translator:
+            raise InputError("this takes one model at a time; leave out translator")
+        if idle := [name for name in options.given if name.startswith(TRANSLATORS) or name == "show_tail"]:
+            raise InputError(f"{idle[0]} has no effect without a translator; give one, or leave it out")
         if options.tta and not self.adapts:
             raise InputError(f"tta adapts Whisper only, not {self.name}")
         if options.policy in {"doa", "streamatt"} - {self.attention_policy}:
             raise InputError(f"{options.policy} does not fit {self.name}; its policy is {self.attention_policy}")
         if options.target_lang is None and not self.detects_language:
             raise InputError(f"{self.name} can't detect the language; give target_lang, source_lang or both")
-        for name in self.unused_options:
+        for name in (*self.unused_options, *([] if self.reads_text else _OF_TEXT)):
             if getattr(options, name):
                 raise InputError(f"{self.name} has no use for {name}; leave it out")
+        fitting = TEXT_RULES if self.reads_text else RULE_NAMES
+        if unfit := [name for name in parse_rules(options.rules) if name not in fitting]:
+            raise InputError(f"the rule {unfit[0]} is for {'speech' if self.reads_text else 'text'}, not {self.name}")
         self.check_task(options.source_lang, options.target_lang)
 
         is_paper = options.preset == "paper"
@@ -142,7 +147,7 @@ class Family(ABC):
         if options.target_lang in UNPUNCTUATED or (options.target_lang in UNSPACED and by_words):
             defaults["text_history"] = "chars"
         options = options.filled(source, defaults)
-        lengths = _PUBLISHED_LENGTHS if is_paper else self.history_lengths
+        lengths = _PUBLISHED_LENGTHS if is_paper and not self.reads_text else self.history_lengths
         return options.filled(source, {"history_length": lengths[str(options.text_history)]})
 
     def require_language(self, language: str | None, known: Collection[str], verb: str) -> None:
@@ -156,7 +161,7 @@ class Family(ABC):
         """For each layer that is read, its heads."""
         return parse_heads(options.layers, options.heads, *self.attention_shape())
 
-    def rows_by_head(self, audio: Samples, text: Sequence[int], options: Options) -> torch.Tensor:
+    def rows_by_head(self, audio: Any, text: Sequence[int], options: Options) -> torch.Tensor:
         """The attention of each token of `text`: (layers, heads, tokens, positions), in a pass for each head."""
         rows, decoder = [], None
         for layer, head in np.ndindex(shape := self.attention_shape()):

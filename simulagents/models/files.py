@@ -17,15 +17,16 @@ from simulagents.files import FOLDER_REVISION, fingerprint
 _SMALL_FILES = (
     "config.json generation_config.json preprocessor_config.json processor_config.json tokenizer_config.json "
     "tokenizer.json special_tokens_map.json added_tokens.json vocab.json merges.txt normalizer.json "
-    "tokenizer.model sentencepiece.bpe.model tekken.json"
+    "tokenizer.model sentencepiece.bpe.model tekken.json spiece.model source.spm target.spm "
+    "chat_template.jinja chat_template.json"
 )
-# In the order in which transformers looks for them.
 _PROMPTS_KEPT = 1024
+# In the order in which transformers looks for them.
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
 class CheckpointFiles:
-    network_class: ClassVar[Any]
+    network_class: Any
     own_files: ClassVar[Sequence[str]] = ()  # further weight files that a family loads
 
     def __init__(self, name: str, path: str, revision: str | None) -> None:
@@ -37,7 +38,7 @@ class CheckpointFiles:
     def read_files(self) -> None:
         if not self.is_local:  # pin the commit, since a branch could move between two downloads
             self._asked_revision = self.file("config.json").parent.name
-        self.config = self.read(self.network_class.config_class)
+        self.config = self.read_config()
         # Several of transformers' quantizers fetch code from the Hub and run it.
         if any(getattr(part, "quantization_config", None) for part in (self.config, self.config.get_text_config())):
             raise InputError(f"{self.name} is quantised, which is not supported; use the model that it was made from")
@@ -74,6 +75,9 @@ class CheckpointFiles:
             raise InputError(f"{self.name} has weights outside its folder: {outside[0]}")
         return {name: self.file(name) for name in dict.fromkeys([*self.own_files, weights, *shards])}
 
+    def read_config(self) -> Any:
+        return self.read(self.network_class.config_class)
+
     def read_tokenizer(self) -> Any:
         return self.read(AutoTokenizer, trust_remote_code=False, mistral_format=False)
 
@@ -91,16 +95,16 @@ class CheckpointFiles:
             raise InputError(f"the tokenizer of {self.name} lacks {text}; save the processor beside the weights")
         return self.ids[text]
 
-    def encode(self, text: str) -> list[int]:
-        """A tag in a user's text stays text."""
-        return list(self._encoded(text))
+    def encode(self, text: str, tags: bool = False) -> list[int]:
+        """Without `tags`, one in a user's text stays text."""
+        return list(self._encoded(text, tags))
 
     @cached_property
-    def _encoded(self) -> Callable[[str], list[int]]:
+    def _encoded(self) -> Callable[[str, bool], list[int]]:
         @lru_cache(maxsize=_PROMPTS_KEPT)  # each window needs the prompt again
-        def encoded(text: str) -> list[int]:
+        def encoded(text: str, tags: bool) -> list[int]:
             with self._tokenizer_lock:  # split_special_tokens changes the shared tokenizer during the call
-                return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True)
+                return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=not tags)
 
         return encoded
 

@@ -1,15 +1,27 @@
 """What the engine needs from a model, whether it is an encoder-decoder or a decoder alone."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from simulagents.audio import Samples
+from simulagents.audio import SAMPLE_RATE, Samples
 from simulagents.options import Options
 from simulagents.text import Vocabulary
+from simulagents.text.words import Word
+
+SOURCE_WORD = SAMPLE_RATE // 2  # the engine counts time in samples, and a word of text takes this many
+
+
+@dataclass(frozen=True)
+class SourceText:
+    """What a text model opens in place of audio. Each word is one position."""
+
+    words: Sequence[Word]
+    earlier: Sequence[tuple[str, Sequence[int]]] = ()  # the sentences before, each with the tokens of its translation
 
 
 class TimeAxis(Protocol):
@@ -66,8 +78,8 @@ class SpeechModel(Protocol):
     def detect_language(self, audio: Samples, options: Options) -> tuple[str, float]:
         """The likeliest spoken language and its probability."""
 
-    def open(self, audio: Samples, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
-        """`context` is the text written just before this audio.
+    def open(self, audio: Any, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder:
+        """`audio` is samples, or a `SourceText` for a text model. `context` is the text written just before it.
 
         `last` is the stream's previous decoder, which is given up: the new one may take what still holds from it.
         """

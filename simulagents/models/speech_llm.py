@@ -13,18 +13,16 @@ from numpy.typing import NDArray
 
 from simulagents.audio import SAMPLES_PER_MS, Samples
 from simulagents.errors import InputError
-from simulagents.models.cache import roomy_cache
 from simulagents.models.checkpoint import Checkpoint, on_device
-from simulagents.models.decoder import Network, TappedDecoder, Window
+from simulagents.models.decoder import Network, SelfDecoder, Window
 from simulagents.models.hardware import experts_wait_for_the_host, spreads
-from simulagents.models.lanes import in_lane
 from simulagents.models.padded import PaddedDecoder
 from simulagents.models.protocols import Decoder
 from simulagents.models.replay import ReplayedEncoder
 from simulagents.models.tokens import unspaced_twins
 from simulagents.options import Options
 from simulagents.text import Vocabulary
-from simulagents.text.languages import language_name
+from simulagents.text.languages import name_languages
 
 Inputs = dict[str, torch.Tensor]
 
@@ -118,7 +116,7 @@ class SpeechLlm(Checkpoint):
         return options
 
     def instruction(self, options: Options) -> str:
-        text = _name_languages(options.prompt or "", options)
+        text = name_languages(options.prompt or "", options.source_lang, options.target_lang)
         return f"{text} {self.terms_lead}{options.terms}".strip() if options.terms else text
 
     def _text_around_audio(self, options: Options) -> tuple[list[int], list[int]]:
@@ -128,8 +126,8 @@ class SpeechLlm(Checkpoint):
                 if index % 2:
                     tokens.append(self.token(part))
                     continue
-                text = _name_languages(part, options).replace("{instruction}", self.instruction(options))
-                tokens += self.encode(text)
+                text = name_languages(part, options.source_lang, options.target_lang)
+                tokens += self.encode(text.replace("{instruction}", self.instruction(options)))
             return tokens
 
         template = self.task_template(options)
@@ -168,42 +166,17 @@ class SpeechLlm(Checkpoint):
         return decoder
 
 
-def _name_languages(text: str, options: Options) -> str:
-    if options.source_lang is None:
-        text = re.sub(r"\{source\} ?", "", text)
-    for field, language in [("{source}", options.source_lang), ("{target}", options.target_lang)]:
-        text = text.replace(field, language_name(language)) if field in text and language else text
-    return text
-
-
-class _LlmDecoder(TappedDecoder):
-    causal = batches = True
-
-    def __init__(self, language_model: Network, *common: Any) -> None:
-        super().__init__(*common)
-        self._language_model, self._text_cache = language_model, roomy_cache()
-        self._inherited = 0
-
-    @property
-    def guesses_are_free(self) -> bool:
-        """A pass is bound by reading weights. A second token adds little, unless it has experts or leaves a batch."""
-        return not (in_lane() or getattr(self._language_model.config, "num_experts", None))
-
-    def take_over(self, last: _LlmDecoder, count: int) -> None:
-        """Take over the keys and values of the first `count` tokens of the prompt. `last` can't be used again."""
-        last.select([0])
-        last.rewind(last._fed - count)
-        self._text_cache, self._inherited = last._text_cache, count
+class _LlmDecoder(SelfDecoder):
+    batches = True
 
     def place_audio(self, embedded: torch.Tensor, position: int) -> None:
         self._audio, self._audio_position = embedded, position
 
-    def _forward(self, tokens: torch.Tensor) -> torch.Tensor:
+    def _inputs(self, tokens: torch.Tensor, skipped: int) -> Inputs:
         embedded = self._language_model.get_input_embeddings()(tokens)
         if not self._fed:
             embedded[:, self._audio_position :][:, : len(self._audio)] = self._audio.to(embedded)
-            embedded = embedded[:, self._inherited :]
-        return self._language_model(inputs_embeds=embedded, cache=self._text_cache, use_cache=True).last_hidden_state
+        return {"inputs_embeds": embedded[:, skipped:]}
 
     def _forward_streams(self, tokens: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
         return self._language_model(tokens, position_ids=positions, use_cache=False).last_hidden_state

@@ -36,6 +36,12 @@ def vocabulary_of(tokenizer: Any, size: int, end_tokens: Collection[int]) -> Voc
     return Vocabulary(pieces, frozenset(end_tokens))
 
 
+def tags_of(tokenizer: Any) -> list[str]:
+    """The strings that the tokenizer takes for control tokens."""
+    added = tokenizer.added_tokens_decoder.values()
+    return [token.content for token in added if token.special or _TAG.fullmatch(token.content)]
+
+
 def sentence_piece(string: str) -> bytes:
     if byte := _BYTE.fullmatch(string):
         return bytes.fromhex(byte[1])

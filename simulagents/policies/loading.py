@@ -15,7 +15,7 @@ from pydantic import create_model
 from simulagents import plugins
 from simulagents.errors import InputError, unknown_name
 from simulagents.files.settings import Section
-from simulagents.options import OPTION_NAMES, Options
+from simulagents.options import OPTION_NAMES, TRANSLATORS, Options, is_policys_own
 from simulagents.policies import Proposal
 
 BUILT_IN = {
@@ -49,7 +49,7 @@ class Policy:
     def defaults_for(self, options: Options) -> dict[str, Any]:
         """Refuses options that it does not know."""
         own = self.own_options.model_fields
-        if unknown := [name for name in options.values if name not in OPTION_NAMES and name not in own]:
+        if unknown := [name for name in options.values if is_policys_own(name) and name not in own]:
             raise unknown_name("option", unknown[0], [*OPTION_NAMES, *own])
         arguments = self._arguments(options)
         return self.defaults | {
@@ -107,7 +107,7 @@ def load_policy(name: str) -> Policy:
         for parameter in (parameters if inspect.isclass(code) else parameters[1:])
         if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
     }
-    if taken := [field for field in fields if field.startswith("_") or hasattr(Options, field)]:
+    if taken := [field for field in fields if field.startswith(("_", TRANSLATORS)) or hasattr(Options, field)]:
         raise InputError(f"{name} can't have an option called {taken[0]}; rename it")
     with plugins.running(name):
         own_options = create_model("Own", __base__=Section, __module__=code.__module__, **fields)

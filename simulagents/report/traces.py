@@ -2,26 +2,37 @@
 
 import itertools
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from simulagents.experiments.config import may_use_cutoff
 from simulagents.files.jsonl import is_whole
 
 _ENDING_RULES = ("loop", "rereading", "phantom")
-_TIMING_RULES = ("mark-time", "silent-peak", "sentence-wait")
+_GUARDS = {
+    "tail": "It depends on words that the recogniser still withholds.",
+    "open-end": "It would close a sentence whose source goes on.",
+    "chatter": "It may be the start of something that the model says for itself.",
+}
+_TIMING_RULES = ("mark-time", "silent-peak", "sentence-wait", "doubt")
 
 
-def explained_steps(trace: Path, may_use_cutoff: bool) -> list[dict[str, Any]]:
+def explained_steps(trace: Path, options: Mapping[str, Any]) -> list[dict[str, Any]]:
     with trace.open(encoding="utf-8") as lines:
         steps = [json.loads(line) for line in lines if is_whole(line)]
-    uses_cutoff = may_use_cutoff and all(map(_fits_the_cutoff, steps))
-    return [_explained(step, uses_cutoff) for step in steps]
+    uses_cutoff = {
+        stage: may_use_cutoff(options.get(policy))
+        and all(_fits_the_cutoff(step) for step in steps if step.get("stage") == stage)
+        for stage, policy in [(None, "policy"), ("translator", "translator_policy")]
+    }
+    return [_explained(step, uses_cutoff[step.get("stage")]) for step in steps]
 
 
 def _fits_the_cutoff(step: dict[str, Any]) -> bool:
     """A plug-in is offered a cutoff, and only what it did shows whether it went by that."""
     early = itertools.takewhile(lambda token: token["due_ms"] < step["cutoff_ms"], step["proposed"])
-    overruled = step["final"] or any(rule in step["rules"] for rule in (*_ENDING_RULES, "crowded", "stall"))
+    overruled = step["final"] or any(rule in step["rules"] for rule in (*_ENDING_RULES, *_GUARDS, "crowded", "stall"))
     return overruled or len(list(early)) == step["allowed"]
 
 
@@ -31,7 +42,8 @@ def _explained(step: dict[str, Any], uses_cutoff: bool) -> dict[str, Any]:
         [token["text"], round(token["peak_ms"]), round(token["due_ms"]), _why_withheld(step, index, cutoff)]
         for index, token in enumerate(step["proposed"])
     ]
-    return {"cutoff": cutoff, "tokens": tokens} | {key: step[key] for key in ("window_ms", "written", "final", "rules")}
+    shown = ("window_ms", "written", "final", "rules", "source", "tail")
+    return {"cutoff": cutoff, "tokens": tokens} | {key: step[key] for key in shown if key in step}
 
 
 def _why_withheld(step: dict[str, Any], index: int, cutoff: float | None) -> str | None:
@@ -46,6 +58,10 @@ def _why_withheld(step: dict[str, Any], index: int, cutoff: float | None) -> str
         return f"The rule {endings[0]} has cut the text short."
     if index > step["allowed"]:
         return "It follows a withheld token."
+    if "source" in step and cutoff is not None and token["peak_ms"] >= cutoff:
+        return "It attends to a source word that is too new."
+    if guards := [guard for guard in step["rules"] if guard in _GUARDS]:
+        return _GUARDS[guards[-1]]
     if cutoff is not None and token["peak_ms"] >= cutoff:
         return f"It attends {token['peak_ms'] - cutoff:.0f} ms into the cutoff, to audio that is too new."
     if cutoff is not None and token["due_ms"] >= cutoff:

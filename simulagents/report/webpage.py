@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 import simulagents
 from simulagents.evaluation import columns
 from simulagents.evaluation.bootstrap import RESAMPLES
-from simulagents.experiments.config import may_use_cutoff
+from simulagents.evaluation.logs import representative_settings
 from simulagents.experiments.results import Result
 from simulagents.files import short_names, write_atomically
 from simulagents.report.figures import Style, axis_name
@@ -95,7 +95,7 @@ def _write_traces(result: Result, folder: Path, name: str) -> dict[int, str]:
     files = {}
     for position, talk in enumerate(result.scores.talks):
         if result.folder and result.options and (trace := result.folder / "trace" / f"{talk.index}.jsonl").exists():
-            steps = explained_steps(trace, may_use_cutoff(result.options.policy) and not result.offline)
+            steps = explained_steps(trace, representative_settings(result.scores.talks)["options"])
             files[position] = f"{_TRACES}/{name}-{position}.js"
             (folder / _TRACES).mkdir(exist_ok=True)
             (folder / files[position]).write_text(f'document.currentScript.packed = "{_packed(_json(steps))}";\n')

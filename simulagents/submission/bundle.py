@@ -22,6 +22,7 @@ from simulagents.evaluation.logs import read_log, representative_settings
 from simulagents.evaluation.scoring import bleu_tokenizer_for
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names
 from simulagents.files.jsonl import write_lines
+from simulagents.options import MODEL_OPTIONS, POLICY_OPTIONS
 from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
 from simulagents.submission.choice import Entry
@@ -87,24 +88,19 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     options = {
         name: value for name, value in settings["options"].items() if value is not None and name not in OF_THE_MACHINE
     }
-    if settings.get("plugins"):
-        options["policy"] = _copy_policy(entry, settings, folder)
+    if "family" in (digests := settings.get("plugins") or {}):
+        raise InputError(f"{entry.name} is a model of a plug-in's family, for which no image can be made")
+    options |= {key: _copy_policy(entry, key, options[key], digest, folder) for key, digest in digests.items()}
     if entry.has_contexts:  # the log's terms are those of one dev talk
         options.pop("terms", None)
         options |= {"contexts": "contexts/list.txt"} | ({"terms": entry.terms} if entry.terms else {})
     if options["model"].startswith("fairseq2:"):
         raise InputError(f"{entry.name} is a fairseq2 model, for which no image can be made")
-    revision, local = settings["model_revision"], Path(options["model"])
-    if not revision.startswith(FOLDER_REVISION):
-        options["model"] = f"{options['model'].partition('@')[0]}@{revision}"
-    elif not local.is_dir():
-        raise InputError(f"the model folder of {entry.name} is gone: {local}")
-    elif revision != FOLDER_REVISION + fingerprint(local):
-        raise InputError(f"{local} has changed since {entry.name} ran on it; run the comparison again")
-    else:
-        _copy_model(local, folder / "model")
-        options["model"] = f"./{entry.pair}/model"
-    _write_logs(entry.run_folder / "instances.log", {name: options[name] for name in ("model", "policy")}, folder)
+    for key, revision in MODEL_OPTIONS.items():
+        if settings.get(revision):
+            options[key] = _pinned(entry, key, options[key], settings[revision], folder)
+    names = {name: options[name] for name in (*MODEL_OPTIONS, *POLICY_OPTIONS) if name in options}
+    _write_logs(entry.run_folder / "instances.log", names, folder)
     scoring = scoring_config(options["target_lang"])
     config = {"type": "simulagents.simulstream.Processor", "speech_chunk_size": options.pop("chunk_ms") / 1000}
     _write_yaml(folder / "scoring.yaml", scoring)
@@ -112,15 +108,24 @@ def _write_pair(entry: Entry, bundle: Path) -> dict[str, Any]:
     return config
 
 
-def _copy_policy(entry: Entry, settings: dict[str, Any], folder: Path) -> str:
+def _copy_policy(entry: Entry, key: str, policy: str, digest: str, folder: Path) -> str:
     """Returns its address in the bundle. This runs none of its code."""
-    address = address_of(settings["options"]["policy"])
-    if address is None or "family" in settings["plugins"]:
-        raise InputError(f"{entry.name} is a model of a plug-in's family, for which no image can be made")
-    if plugins.digest(address) != settings["plugins"]["policy"]:
+    if plugins.digest(address := str(address_of(policy))) != digest:
         raise InputError(f"{address} has changed since {entry.name} ran with it; run the comparison again")
-    main = plugins.copy_source(address, folder / "policy" if (is_file := plugins.is_file(address)) else folder.parent)
-    return f"./{entry.pair}/policy/{main.name}:{plugins.split(address)[1]}" if is_file else address
+    main = plugins.copy_source(address, folder / key if (is_file := plugins.is_file(address)) else folder.parent)
+    return f"./{entry.pair}/{key}/{main.name}:{plugins.split(address)[1]}" if is_file else address
+
+
+def _pinned(entry: Entry, key: str, model: str, revision: str, folder: Path) -> str:
+    """Its name with the commit, or that of its copy in the bundle."""
+    if not revision.startswith(FOLDER_REVISION):
+        return f"{model.partition('@')[0]}@{revision}"
+    if not (local := Path(model)).is_dir():
+        raise InputError(f"the {key} folder of {entry.name} is gone: {local}")
+    if revision != FOLDER_REVISION + fingerprint(local):
+        raise InputError(f"{local} has changed since {entry.name} ran on it; run the comparison again")
+    _copy_model(local, folder / key)
+    return f"./{entry.pair}/{key}"
 
 
 def _copy_model(model: Path, copy: Path) -> None:

@@ -16,10 +16,11 @@ from simulagents.evaluation.scoring import Scores, bleu_tokenizer_for
 from simulagents.evaluation.testsets import read_segmentation, write_segmentation
 from simulagents.experiments.processor_config import processor_options
 from simulagents.files.settings import read_settings
+from simulagents.options import DEVICE_OPTIONS
 from simulagents.submission import REGIMES, in_regime
 from simulagents.text.languages import UNSPACED
 
-OF_THE_MACHINE = ("device", "cuda_graphs")  # options that a bundle leaves to the machine it runs on
+OF_THE_MACHINE = (*DEVICE_OPTIONS, "cuda_graphs")  # options that a bundle leaves to the machine it runs on
 
 
 def validate(bundle: Path, regime: str) -> dict[str, dict[str, float]]:
@@ -44,9 +45,9 @@ def _validate_pair(folder: Path, regime: str, scratch: Path) -> dict[str, float]
     options = processor_options(read_settings(folder / "processor.yaml"))
     logged = representative_settings(read_log(folder))["options"]
     for name, value in logged.items():
-        if name not in ("model", "terms", *OF_THE_MACHINE) and getattr(options, name) != value:
+        if name not in ("model", "terms", *OF_THE_MACHINE) and options.values.get(name) != value:
             raise InputError(
-                f"processor.yaml has {name}={getattr(options, name)}, but the dev log was made with {value}"
+                f"processor.yaml has {name}={options.values.get(name)}, but the dev log was made with {value}"
             )
     language = str(options.target_lang)
     # The official tools would run Python tags in a YAML file, and load a model that the config names.

@@ -1,5 +1,8 @@
 """Language names as people write them, reduced to one code each."""
 
+import re
+from collections.abc import Mapping
+
 import langcodes
 
 from simulagents.errors import InputError
@@ -24,8 +27,26 @@ def language_code(name: str) -> str:
     return _MODEL_CODES.get(code, code)
 
 
+def by_language[T](by_name: Mapping[str, T]) -> dict[str, T]:
+    """By code, for a model's own names such as `deu` or `zho_Hans`. Only a language's usual script counts."""
+    found: dict[str, T] = {}
+    for name, value in sorted(by_name.items()):
+        if langcodes.tag_is_valid(name) and langcodes.get(name).language and not has_unusual_script(name):
+            found.setdefault(language_code(name), value)
+    return found
+
+
 def language_name(code: str) -> str:
     return langcodes.get(code).display_name()
+
+
+def name_languages(text: str, source: str | None, target: str | None) -> str:
+    """Fills in {source} and {target}."""
+    if source is None:
+        text = re.sub(r"\{source\} ?", "", text)
+    for field, language in [("{source}", source), ("{target}", target)]:
+        text = text.replace(field, language_name(language)) if field in text and language else text
+    return text
 
 
 def has_unusual_script(name: str) -> bool:

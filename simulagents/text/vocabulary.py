@@ -20,6 +20,7 @@ class Vocabulary:
     # For a model that starts its text without a space: what a token becomes when the text before it is dropped.
     openers: Mapping[int, int] = field(default_factory=dict)
     phantom: str | None = None  # the whole text of a window in which the model hears no speech
+    chats: bool = False  # the model may speak for itself
 
     def text(self, tokens: Iterable[int]) -> str:
         return b"".join(self.pieces[token] for token in tokens).decode(errors="ignore")

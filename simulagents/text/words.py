@@ -7,6 +7,8 @@ from typing import Self
 
 import regex
 
+from simulagents.errors import InputError
+
 UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー。，、！？；：]"
 _CLOSERS = r"""["'”’»)\]」』]*\s*$"""
 _SENTENCE_END = regex.compile(r"[.!?…。！？।؟]" + _CLOSERS)
@@ -14,7 +16,9 @@ _STRONG_MARK = regex.compile(r"[.!?:;。]" + _CLOSERS)
 _CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
 # Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
 _ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
+_UNCLEAR_END = regex.compile(r"""(?:\d[.,]|\b(?:al|approx|bzw|ca|cf|ecc|etc|Fig|usw|vgl|vs)\.|\.\.|…|[!?]["”»)])$""")
 _NUMBER = regex.compile(r"(?<![\p{Ll}\p{Lu}\d])\d+(?:\s?[%€])?[.,]?$")
+_LONGEST_WORD = 200  # characters
 _ROUNDS, _TOKENS = 4, 16  # the least repetition that may be a loop
 
 
@@ -50,6 +54,29 @@ def split_words(pieces: Timed, delay_ms: float, by_character: bool) -> list[Word
     return [Word(unit[2], delay_ms, bool(unit[1]), times[unit.start(2)]) for unit in units]
 
 
+def source_words(text: str, by_character: bool) -> list[Word]:
+    """Of a text to translate. It starts a new word, unless it is a `Word` that says otherwise."""
+    lead = " " * getattr(text, "spaced", not by_character)
+    words = split_words([(lead + text, 0)], 0, by_character)
+    if long := next((word for word in words if len(word) > _LONGEST_WORD), None):
+        raise InputError(
+            f"{long[:20]}... is one word of {len(long)} characters, and the limit is {_LONGEST_WORD}; "
+            "is source_lang right?"
+        )
+    return words
+
+
+class WordSplitter:
+    """`split_words` for text that comes bit by bit."""
+
+    _after_space = False  # the text so far ends in one, which belongs to the next word
+
+    def __call__(self, text: Timed, delay_ms: float, by_character: bool) -> list[Word]:
+        text = [(" ", 0), *text] if self._after_space else text
+        self._after_space = "".join(piece for piece, _ in text)[-1:].isspace()
+        return split_words(text, delay_ms, by_character)
+
+
 def running_text(words: Iterable[Word]) -> str:
     """Words with the spaces that belong before them, ready to append to earlier text."""
     return "".join(" " + word if word.spaced else word for word in words)
@@ -57,6 +84,11 @@ def running_text(words: Iterable[Word]) -> str:
 
 def ends_sentence(text: str) -> bool:
     return bool(_SENTENCE_END.search(text)) and not _ABBREVIATION.search(text)
+
+
+def may_go_on(text: str) -> bool:
+    """Whether only the next word can tell that the mark at the end closes a sentence."""
+    return bool(_UNCLEAR_END.search(text))
 
 
 def ends_clause(text: str) -> bool:
@@ -76,6 +108,10 @@ def ends_with_number(text: str) -> bool:
 @functools.cache  # it is asked for every token of the window, at every token
 def is_punctuation(piece: bytes) -> bool:
     return bool(regex.fullmatch(r"\p{P}+", piece.decode(errors="ignore")))
+
+
+def without_closing_marks(text: str) -> str:
+    return regex.sub(r"[\p{P}\s]+$", "", text)
 
 
 def is_mostly_unspaced(text: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from simulagents.engine.decision import Decision
-from simulagents.engine.rules import cuts, endings, timing
+from simulagents.engine.rules import cuts, endings, text, timing
 
 type Stage = Literal["open", "propose", "align", "count", "words", "select", "cut", "prune"]
 type Rule = Callable[[Decision], dict[str, Any] | None]
@@ -21,6 +21,8 @@ RULES: list[tuple[str, Stage, Rule]] = [
     ("silent-peak", "align", timing.wait_out_silence),
     ("sentence-wait", "align", timing.hold_first_words),
     ("wait-anchor", "align", timing.count_from_the_last_word),
+    ("doubt", "align", text.wait_in_doubt),
+    ("agreed", "align", text.hasten_what_is_agreed),
     ("crowded", "count", timing.write_the_older_half),
     ("rereading", "count", endings.end_before_rereading),
     ("early-stop", "count", timing.ignore_later_tokens),

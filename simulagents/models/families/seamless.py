@@ -26,7 +26,7 @@ _SAMPLES_PER_FRAME = 320
 
 
 class Seamless(Checkpoint):
-    network_class: ClassVar[Any] = SeamlessM4TForSpeechToText
+    network_class: Any = SeamlessM4TForSpeechToText
     extractor_class = SeamlessM4TFeatureExtractor
     attention_policy = "streamatt"
     precisions: ClassVar[dict[str, str]] = {"cuda": "fp32", "cpu": "fp32"}  # as published

@@ -33,8 +33,9 @@ async function showTraces(sides, talk, time, chosen) {
   });
 }
 
-function drawStep(panel, { window_ms: [start, end], cutoff, tokens, written, final, rules }) {
-  const about = [`The model hears ${clock(start)} to ${clock(end)}.`];
+function drawStep(panel, { window_ms: [start, end], cutoff, tokens, written, final, rules, source, tail }) {
+  const about = [source ? `The translator reads “${source}”.` : `The model hears ${clock(start)} to ${clock(end)}.`];
+  if (tail) about.push(`The recogniser still withholds “${tail}”.`);
   if (cutoff !== null) about.push(`The cutoff, in red, is its last ${Math.round(end - cutoff)} ms.`);
   if (final) about.push("The utterance is over, so the policy withholds nothing.");
   about.push(written ? `It writes “${written.trim()}”.` : "It writes nothing.");
