@@ -1,4 +1,4 @@
-# IWSLT 2026's four language pairs, each tuned to just under the limit of the low and of the high latency regime.
+# IWSLT 2026's four language pairs, for the low and the high latency regime.
 # Set MCIF to the folder of IWSLT's mcif-long-trans, and run `simulagents install-comet` first.
 # Set CS_EN to the Czech dev set, as plain lists with its transcripts.
 test_sets:
@@ -10,6 +10,11 @@ test_sets:
 comet: Unbabel/XCOMET-XL
 
 systems:
+  Cascade:
+    model: openai/whisper-large-v3
+    translator: Qwen/Qwen3-4B-Instruct-2507
+    chunk_ms: [640, 1000]
+    translator_cutoff_words: [1, 3, 6, 10]  # these share one transcript
   DOA, Qwen3-Omni:
     model: Qwen/Qwen3-Omni-30B-A3B-Instruct
     test_sets: [en-de, en-zh, en-it]  # it does not understand spoken Czech

@@ -18,7 +18,7 @@ RULE_NAMES = (
     "early-stop", "loop", "stall", "last-word", "early-word", "number", "sentence-cut", "clause-cut", "slack",
     "quiet-cut", "opener", "pause",
 )  # fmt: skip
-TEXT_RULES = ("loop", "stall", "early-word", "doubt", "agreed")
+TEXT_RULES = ("loop", "early-word", "doubt", "agreed")
 _ALL_RULES = tuple(dict.fromkeys([*RULE_NAMES, *TEXT_RULES]))
 # The values at which these options approximate nothing. `exact` insists on them, and the preset paper starts from them.
 EXACT = {"padding_stride": 1, "freeze_ms": 0, "skip_silence": False, "tta_stop_entropy": 0.0}

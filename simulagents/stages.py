@@ -93,8 +93,10 @@ def _for_speech(model: Any, translator: Family, options: Options) -> Options:
     passes_terms = "terms" in getattr(model, "unused_options", ()) and "terms" not in translator.unused_options
     others = (*_OF_THE_CASCADE, *["terms"] * passes_terms)
     speech = options.mapped(lambda own: {name: own[name] for name in without_prefixed(own) if name not in others})
+    if not options.show_tail or "early-stop" in (speech.without or ""):
+        return speech
     # That rule would leave no more of the tail than one token.
-    return speech.filled("cascade", {"without": "early-stop" if options.show_tail else None})
+    return speech.changed("cascade", {"without": ",".join(filter(None, [speech.without, "early-stop"]))})
 
 
 def _for_text(translator: Family, options: Options) -> Options:

@@ -125,7 +125,7 @@ def test_each_stage_has_its_own_options_and_terms_reach_those_that_take_them(tin
         ({"translator": "openai/whisper-tiny"}, "is a speech model"),
         ({"translator": T5, "translator_cutoff_ms": 5}, "unknown option translator_cutoff_ms"),
         ({"translator": T5, "translator_beams": 0}, "translator: beams must be"),
-        ({"translator": T5, "cutoff_words": 2}, "no use for cutoff_words"),
+        ({"translator": T5, "cutoff_words": 0}, "no use for cutoff_words"),
         ({"translator": T5, "rules": "doubt"}, "is for text"),
         ({"translator_beams": 2}, "no effect without a translator"),
     ],
@@ -153,14 +153,14 @@ def sweep(tmp_path_factory):
     (talk := folder / "talk").mkdir()
     shutil.copy(SAMPLE / "english.ogg", talk)
     (talk / "source.txt").write_text("english.ogg\n")
-    (talk / "segments.yaml").write_text("- {wav: english.ogg, offset: 0, duration: 15}\n")
+    (talk / "segments.yaml").write_text("- {wav: english.ogg, offset: 0, duration: 22}\n")
     for name, file in [("references", "german"), ("transcripts", "references")]:
         (talk / f"{name}.txt").write_text(" ".join((SAMPLE / f"{file}.txt").read_text().split()) + "\n")
     (folder / "mine.py").write_text("def hold(proposal, held=2):\n    return len(proposal.tokens) - held\n")
     systems = {"Attention": {"translator_cutoff_words": 2}, "Mine": {"translator_policy": "mine.py:hold"}}
     config = {
         "test_sets": {"talk": {"path": "talk", "source_lang": "en", "target_lang": "de"}},
-        "options": {"model": "openai/whisper-tiny", "translator": T5, "device": "cpu"},
+        "options": {"model": "openai/whisper-tiny", "translator": T5, "device": "cpu", "without": "number"},
         "systems": systems,
     }
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
@@ -183,7 +183,9 @@ def test_a_sweep_runs_the_recogniser_once_and_each_run_has_its_time(sweep):
     assert second["compute_ms"] > sum(both for _, both in second["chunk_times"])
     assert corpus_chrf([first["prediction"]], [[first["reference"]]]).score > 55
     assert json.loads((sweep.runs[0] / "scores.json").read_text())["transcript_wer"] < 10
-    assert all("|translator:" in row["method"] for row in results(sweep.folder))
+    assert all(
+        "no-early-stop,no-number" in row["method"] and "|translator:" in row["method"] for row in results(sweep.folder)
+    )
 
 
 def test_the_trace_has_both_stages_on_the_recordings_clock(sweep):

@@ -12,6 +12,7 @@ from test_mishaps import ALIASES
 from simulagents import InputError
 from simulagents.experiments.config import read_config
 from simulagents.models import read_model
+from simulagents.stages import resolve_stages
 
 
 def test_yaml_is_read_as_people_mean_it(tmp_path):
@@ -72,23 +73,40 @@ def test_a_config_error_comes_without_torch(tmp_path):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "eval_configs").iterdir()), ids=lambda path: path.name)
 def test_every_bundled_config_resolves(path, stand_ins, monkeypatch):
+    monkeypatch.setattr("simulagents.stages.read_model", stand_ins)
     for name in re.findall(r"\$\{(\w+)\}", path.read_text(encoding="utf-8")):
         monkeypatch.setenv(name, os.devnull)
     runs = read_config(path).runs
     assert len(runs) >= 6
     for run in runs:
-        stand_ins(run.options.model).resolve(run.options)
+        resolve_stages(stand_ins(run.options.model), run.options)
+
+
+def test_shared_options_of_a_translator_pass_over_a_system_that_has_none(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        "test_sets: {set: {path: x, source_lang: en, target_lang: de}}\n"
+        "options: {translator_cutoff_words: [2, 4], show_tail: false}\n"
+        "systems: {Direct: {}, Cascade: {translator: some/name}}\n"
+    )
+    runs = read_config(tmp_path / "config.yaml").runs
+    assert [(run.options.values.get("translator_cutoff_words"), run.options.show_tail) for run in runs] == [
+        (None, None),
+        (2, False),
+        (4, False),
+    ]
 
 
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     """For each published name, a small checkpoint of its family."""
     from tiny_checkpoints import save_checkpoint
+    from tiny_translators import save_translator
 
     families = {"Phi-4": "phi4", "Qwen3-Omni": "qwen3_omni", "seamless": "seamless", "canary": "canary"}
     models = {
         key: read_model(str(save_checkpoint(name, tmp_path_factory.mktemp(name)))) for key, name in families.items()
     }
     models |= {"whisper": read_model("openai/whisper-tiny"), "tiny-speech-llm": read_model(str(MODEL))}
+    models["Qwen3-4B"] = read_model(str(save_translator("qwen3", tmp_path_factory.mktemp("qwen3"))))
     models["Phi-4"].config.update({"num_hidden_layers": 32, "num_attention_heads": 24})
     return lambda name: next(model for key, model in models.items() if key in name)

@@ -26,12 +26,12 @@ from simulagents.cli import main
 from simulagents.engine.rules import RULES
 from simulagents.evaluation.logs import read_log
 from simulagents.experiments.runner import known_spans
-from simulagents.options import RULE_NAMES
+from simulagents.options import RULE_NAMES, TEXT_RULES
 from simulagents.policies.loading import BUILT_IN
 
 
 def test_every_rule_has_its_code_and_its_row_in_the_docs():
-    assert {name for name, _, _ in RULES} | {"pause"} == set(RULE_NAMES)
+    assert {name for name, _, _ in RULES} | {"pause"} == {*RULE_NAMES, *TEXT_RULES}
     page = (Path(__file__).parents[1] / "docs" / "rules.md").read_text(encoding="utf-8")
     assert set(re.findall(r"^\| `([a-z-]+)` \|", page.split("## Our rules")[1].split("##")[0], re.M)) == set(RULE_NAMES)
 

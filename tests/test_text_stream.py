@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scripted_translator import ScriptedTranslator, shouted, text_stream
 
 from simulagents import InputError, Word, running_text
+from simulagents.text.chatter import find_chatter
 
 POLICIES = ["doa", "alignatt", "local-agreement", "wait-k", "edatt", "hold-n", "offline"]
 
@@ -72,6 +73,13 @@ def test_a_token_waits_longer_in_doubt_and_less_once_it_has_outlived_a_word():
         ("en", "Dr. Ito of the U.S. came. Why? No idea", ["Dr. Ito of the U.S. came.", "Why?", "No idea"]),
         ("en", "Li et al. showed it in 2020. We agree.", ["Li et al. showed it in 2020.", "We agree."]),
         ("en", 'Ask "what now?" and wait... then go.', ['Ask "what now?" and wait... then go.']),
+        (
+            "en",
+            "See Fig. 3 and No. 5 on Apple vs. Google. Fine.",
+            ["See Fig. 3 and No. 5 on Apple vs. Google.", "Fine."],
+        ),
+        ("de", "Am 3. Oktober 1990. Danach nicht.", ["Am 3. Oktober 1990.", "Danach nicht."]),
+        ("zh", "我们用Node.js.很好", ["我们用Node.js.", "很好"]),
         ("zh", "他说“好。”增长了3.5倍。谢谢", ["他说“好。", "增长了3.5倍。", "谢谢"]),
     ],
 )
@@ -128,6 +136,21 @@ def test_a_word_that_the_tail_changes_waits_although_it_attends_elsewhere(policy
     assert written + stream.follow(words_of("road."), 0) == ["THE", "BANK", "BY", "A", "ROAD."]
 
 
+def test_the_tail_does_not_decide_where_a_word_ends():
+    def compound(words):
+        return [(" Haus", 0), (" und", 0) if "and" in words else ("tür", 0), (".", 0)]
+
+    stream = text_stream(ScriptedTranslator(compound), cutoff_words=0)
+    assert stream.follow(words_of("house door"), 0, tail=words_of("and")) == []
+
+
+def test_a_run_without_spaces_ends_its_sentence_before_it_outgrows_the_model():
+    stream = text_stream(model := ScriptedTranslator(), policy="offline")
+    written = [word for _ in range(300) for word in stream.push(Word("abcde", spaced=False))] + stream.finish()
+    assert "".join(written).replace(".", "") == "ABCDE" * 300
+    assert max(len(running_text(source.words)) for source in model.sources) <= 650
+
+
 def test_a_full_stop_waits_for_that_of_the_source():
     def chinese(words):
         return [*(("好", index) for index in range(len(words))), ("。", 0)]
@@ -148,7 +171,8 @@ def saying(text):
         lambda words: saying("I'm sorry, but I can't assist with that."),
         lambda words: saying("Es tut mir leid, aber dabei kann ich nicht helfen."),
         lambda words: saying("<think> The user wants German. </think>") + shouted(words),
-        lambda words: shouted(words) + saying("(Note: this is literal.)"),
+        lambda words: shouted(words) + saying("Note: this is literal."),
+        lambda words: shouted(words)[:-1] + saying("(Hinweis: wörtlich)"),
     ],
 )
 def test_chatter_never_reaches_the_output(chatty, options):
@@ -158,11 +182,29 @@ def test_chatter_never_reaches_the_output(chatty, options):
 
 
 def test_a_sentence_that_the_model_keeps_refusing_is_passed_on_as_it_is():
-    refusals = ["I cannot translate this.", "Sorry, I can't comply.", "As an AI, no.", "Unfortunately I won't comply."]
+    refusals = [
+        "I cannot translate this.",
+        "Sorry, I can't comply.",
+        "As an AI, I refuse.",
+        "Unfortunately I won't comply.",
+    ]
     model = ScriptedTranslator(*(lambda words, text=text: saying(text) for text in refusals))
     assert translated("aa bb cc dd ee.", model) == ["aa", "bb", "cc", "dd", "ee."]
 
 
-def test_a_speaker_may_say_what_a_chat_model_would():
-    assert translated("I cannot help with that. Note: it is hard.")[-4:] == ["NOTE:", "IT", "IS", "HARD."]
-    assert translated("I cannot help with that.") == ["I", "CANNOT", "HELP", "WITH", "THAT."]
+@pytest.mark.parametrize(
+    ("source", "translation", "language"),
+    [
+        ("Hinweis: Die Daten sind verrauscht.", "Note: the data is noisy.", "en"),
+        ("No puedo dar una cifra.", "I can't provide a number.", "en"),
+        ("Dabei kann ich nicht helfen.", "I can't help with that.", "en"),
+        ("Wenn ein Modell wächst, lernt es.", "As an AI model grows, it learns.", "en"),
+        ("Hier ist ein gutes System.", "Here is a good translation system.", "en"),
+        ("Here are the machine translation results.", "以下是机器翻译的结果。", "zh"),
+        ("I'm sorry, I can't help you.", "Es tut mir leid, ich kann Ihnen nicht helfen.", "de"),
+        ('It says "Sure, why not".', '"Sure, why not", sagt es.', "de"),
+    ],
+)
+def test_a_speaker_may_say_what_a_chat_model_would(source, translation, language):
+    assert find_chatter(translation, 0, source, language) is None
+    assert not find_chatter(f"<think> {translation}", 0, source, language).partial

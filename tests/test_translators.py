@@ -190,7 +190,9 @@ def test_an_llm_without_a_chat_template_is_refused(translator, tmp_path):
 
 
 def test_t5_streams_real_sentences_nearly_as_well_as_it_translates_them_whole(translator, shared_data):
-    english, german = ((shared_data / f"mcif-text/{code}.txt").read_text().split("\n")[400:408] for code in ("en", "de"))
+    english, german = (
+        (shared_data / f"mcif-text/{code}.txt").read_text().split("\n")[400:408] for code in ("en", "de")
+    )
     scores, lags = {}, {}
     for policy in ("streamatt", "offline"):
         stream = TextStream(translator(T5), Options(**TASK, policy=policy))

@@ -34,7 +34,9 @@ def _chat(model_type, **settings):
     words.add_tokens(["<think>", "</think>"])  # not special, as in Qwen3
     words.chat_template = TURNS if is_gemma else CHATML
     sizes = LLM | {"vocab_size": len(words), "head_dim": 8, "eos_token_id": ids["<eos>"], "tie_word_embeddings": False}
-    config = tf.AutoConfig.for_model(model_type, **sizes | {"bos_token_id": None, "pad_token_id": ids["<eos>"]} | settings)
+    config = tf.AutoConfig.for_model(
+        model_type, **sizes | {"bos_token_id": None, "pad_token_id": ids["<eos>"]} | settings
+    )
     return config, words
 
 

@@ -55,7 +55,8 @@ def execute(args: Namespace) -> None:
     from simulagents.models import read_model
     from simulagents.models.checkpoint import Checkpoint
 
-    model = read_model(options.model)
+    if (model := read_model(options.model)).reads_text:
+        raise InputError(f"{model.name} is a text model, and this checks speech models; try `simulagents calibrate`")
     device = model.with_hardware(options).device
     options = options.with_defaults(precision="fp32" if device == "cpu" else None)
     findings = []

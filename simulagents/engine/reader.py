@@ -12,9 +12,19 @@ from simulagents.engine.trace import traced
 from simulagents.models.protocols import SOURCE_WORD, SpeechModel
 from simulagents.options import Options
 from simulagents.text.languages import UNSPACED
-from simulagents.text.words import Timed, Word, ends_clause, ends_sentence, is_punctuation, may_go_on, running_text
+from simulagents.text.sentences import is_sentence_over
+from simulagents.text.words import (
+    Timed,
+    Word,
+    ends_clause,
+    ends_sentence,
+    ends_with_number,
+    is_punctuation,
+    running_text,
+)
 
 _LONG_SENTENCE = 0.75  # of `max_source_words`; from here on a comma ends it too
+_LONG_WORD = 10  # characters; a run of text without spaces must not outgrow the model either
 
 
 class Reader(Stepper):
@@ -35,25 +45,27 @@ class Reader(Stepper):
         """Returns the rest of a sentence that ends with this word or before it."""
         passage, text = self.history, []
         word = self._in_order(word, passage.words)
-        is_late_part = not word.spaced and self.options.source_lang not in UNSPACED
-        if ends_sentence(passage.text) and word.spaced and not word[0].islower():  # only now is it clear
+        language = str(self.options.source_lang)
+        if is_sentence_over(passage.text, word, language):  # only now is it clear
             text += self.close()
-        if is_late_part and passage.words:
+        if not word.spaced and language not in UNSPACED and passage.words:  # a late part
             last = passage.words[-1]
             passage.words[-1] = Word(last + word, word.delay_ms, last.spaced, last.spoken_ms)
         elif passage.words or word.spaced or not passage.start or not _closes(word):
             passage.add(word)
         self._unread += 1
-        sentence, share = passage.text, len(passage.words) / self._most_words
-        is_end = ends_clause(sentence) if share >= _LONG_SENTENCE else ends_sentence(sentence)
-        return text + self.close() if share >= 1 or (is_end and not may_go_on(sentence)) else text
+        sentence = passage.text
+        share = max(len(passage.words), len(sentence) / _LONG_WORD) / self._most_words
+        is_long_enough = share >= (_LONG_SENTENCE if ends_clause(sentence) and not ends_with_number(sentence) else 1)
+        return text + self.close() if is_long_enough or is_sentence_over(sentence, None, language) else text
 
     def write(self, tail: Sequence[Word]) -> Timed:
         """What the policy allows of the open sentence."""
         passage, tail = self.history, list(tail[: self._most_words - len(self.history.words)])
         for index, word in enumerate(tail):
             tail[index] = self._in_order(word, [*passage.words, *tail[:index]])
-        is_due = self._unread >= (self.options.chunk_words or 1) or (bool(tail) and tail != passage.tail)
+        # A new tail counts as one word.
+        is_due = (self._unread or (bool(tail) and tail != passage.tail)) >= (self.options.chunk_words or 1)
         if not (is_due and self._has_text()) or self.policy.idles:
             return []
         passage.tail, passage.newest, self._unread = tail, max(self._unread, 1) * SOURCE_WORD, 0

@@ -47,7 +47,11 @@ class TextStep(Step):
         search = replace(search, forbidden=forbidden)
         if options.beams == 1:  # one pass shows it
             search = replace(search, withholds=lambda so_far: so_far.tokens != tokens[: len(so_far.tokens)])
-        return shared_start(self.searcher.best(search, tokens).tokens, tokens)
+        settled = replace(proposed, hypothesis=self.searcher.best(search, tokens))
+        same = shared_start(others := settled.hypothesis.tokens, tokens)
+        # Nor may the tail be what ends a word. A mark is only the model's way to close a cut-off sentence.
+        goes_on = same < len(others) and not is_punctuation(proposed.vocabulary.pieces[others[same]])
+        return max(same - (goes_on and same not in settled.borders()), 0)
 
     def _count(self, aligned: Decision) -> Decision:
         counted = super()._count(aligned)

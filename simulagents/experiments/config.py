@@ -28,6 +28,7 @@ from simulagents.options import (
     Options,
     overridden,
     unprefixed,
+    without_prefixed,
 )
 from simulagents.policies.loading import BUILT_IN, load_policy
 from simulagents.text.languages import language_code
@@ -280,6 +281,8 @@ def _grid(own: dict[str, Any], common: dict[str, Any]) -> dict[str, list[Any]]:
         raise InputError("latency_target_ms belongs to a system, not under options")
     if "latency_target_ms" in own:
         common = {key: value for key, value in common.items() if not key.startswith("cutoff_")}
+    if not (common | own).get("translator"):
+        common = {key: value for key, value in without_prefixed(common).items() if key != "show_tail"}
     grid = {key: _list(value) for key, value in overridden(common, own).items()}
     for key, values in grid.items():
         if key in ("source_lang", "target_lang"):

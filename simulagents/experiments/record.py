@@ -17,7 +17,7 @@ from simulagents.experiments.outside_agent import OutsideAgent
 from simulagents.experiments.runner import known_spans, new_stream
 from simulagents.files import FOLDER_REVISION, fingerprint, read_text, short_names, write_atomically
 from simulagents.files.settings import Section
-from simulagents.options import MODEL_OPTIONS, POLICY_OPTIONS, Options, without_prefixed
+from simulagents.options import DEVICE_OPTIONS, MODEL_OPTIONS, POLICY_OPTIONS, Options, without_prefixed
 from simulagents.policies.loading import address_of
 from simulagents.provenance import code_digest
 
@@ -132,7 +132,7 @@ class Record(Section, frozen=True, extra="ignore"):
             defaults = {}
         if overriding.keys() & {"translator", "translator_device", "translator_layers", "translator_options_file"}:
             defaults = without_prefixed(defaults)
-        given |= {"device": "cpu" if resolved.get("device") == "cpu" else None, "translator_device": None}
+        given |= {key: "cpu" if resolved.get(key) == "cpu" else None for key in DEVICE_OPTIONS}
         for key in POLICY_OPTIONS:
             given[key] = self.policy(key)
             if key not in overriding and (address := address_of(given[key])):
@@ -140,7 +140,7 @@ class Record(Section, frozen=True, extra="ignore"):
         for key in MODEL_OPTIONS:
             if key not in overriding and given.get(key):
                 given[key] = self._pinned(key, str(given[key]))
-        layers = {"earlier run": defaults | {"device": None, "translator_device": None}, "config file": given}
+        layers = {"earlier run": defaults | dict.fromkeys(DEVICE_OPTIONS), "config file": given}
         return {source: {k: v for k, v in values.items() if v is not None} for source, values in layers.items()}
 
     def _pinned(self, key: str, model: str) -> str:

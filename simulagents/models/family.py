@@ -74,9 +74,7 @@ class Family(ABC):
         """Unless they are loaded for this device and precision."""
 
     @abstractmethod
-    def open(
-        self, audio: Any, context: Sequence[int], options: Options, last: Decoder | None = None
-    ) -> Decoder: ...
+    def open(self, audio: Any, context: Sequence[int], options: Options, last: Decoder | None = None) -> Decoder: ...
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         return self.defaults
@@ -131,7 +129,7 @@ class Family(ABC):
         if options.target_lang is None and not self.detects_language:
             raise InputError(f"{self.name} can't detect the language; give target_lang, source_lang or both")
         for name in (*self.unused_options, *([] if self.reads_text else _OF_TEXT)):
-            if getattr(options, name):
+            if getattr(options, name) or (name in _OF_TEXT and name in options.given):  # a cutoff of 0 would count
                 raise InputError(f"{self.name} has no use for {name}; leave it out")
         fitting = TEXT_RULES if self.reads_text else RULE_NAMES
         if unfit := [name for name in parse_rules(options.rules) if name not in fitting]:

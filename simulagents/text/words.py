@@ -16,7 +16,6 @@ _STRONG_MARK = regex.compile(r"[.!?:;。]" + _CLOSERS)
 _CLAUSE_END = regex.compile(r"[.!?…。！？।؟,;:，、；：،]" + _CLOSERS)
 # Initials and titles: "z.", "U.S.", "Dr.", "Mrs.". A missed sentence end only keeps a longer window.
 _ABBREVIATION = regex.compile(r"(?:^|[\s.])(?:[\p{Lu}\p{Ll}]|\p{Lu}[b-df-hj-np-tv-z]{1,2}|Prof)\.$")
-_UNCLEAR_END = regex.compile(r"""(?:\d[.,]|\b(?:al|approx|bzw|ca|cf|ecc|etc|Fig|usw|vgl|vs)\.|\.\.|…|[!?]["”»)])$""")
 _NUMBER = regex.compile(r"(?<![\p{Ll}\p{Lu}\d])\d+(?:\s?[%€])?[.,]?$")
 _LONGEST_WORD = 200  # characters
 _ROUNDS, _TOKENS = 4, 16  # the least repetition that may be a loop
@@ -84,11 +83,6 @@ def running_text(words: Iterable[Word]) -> str:
 
 def ends_sentence(text: str) -> bool:
     return bool(_SENTENCE_END.search(text)) and not _ABBREVIATION.search(text)
-
-
-def may_go_on(text: str) -> bool:
-    """Whether only the next word can tell that the mark at the end closes a sentence."""
-    return bool(_UNCLEAR_END.search(text))
 
 
 def ends_clause(text: str) -> bool:
