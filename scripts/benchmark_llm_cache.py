@@ -32,10 +32,9 @@ def start_afresh(stream: TextStream, keeps_draft: bool) -> None:
     searcher.best = lambda search, draft: best(search, draft if keeps_draft else ())
 
 
-def catch_up(stream: TextStream, words: Sequence[str], size: int) -> None:
-    """As behind a recogniser whose chunks hold `size` words."""
-    for chunk in itertools.batched(words, size, strict=False):
-        stream.follow(map(Word, chunk), 0)
+def catch_up(stream: TextStream, words: Sequence[str], size: int) -> int:
+    """As behind a recogniser whose chunks hold `size` words. Returns how many it writes."""
+    return sum(len(stream.follow(map(Word, chunk), 0)) for chunk in itertools.batched(words, size, strict=False))
 
 
 def in_turn(streams: dict[str, TextStream], words: Sequence[str]) -> None:
@@ -62,11 +61,35 @@ def reuse(model: Any, options: Options, words: Iterator[str], args: argparse.Nam
     in_turn(streams, list(itertools.islice(words, args.words)))
 
 
+def make_it_copy(model: Any, options: Options, layers: int) -> None:
+    """So that hours take minutes, only its first layers run. They can't translate, so the text is set to the source."""
+    language_model = model.network(options).get_decoder()
+    language_model.layers, open_window = language_model.layers[:layers], model.open
+
+    def open_copying(source: Any, *more: Any) -> Any:
+        decoder = open_window(source, *more)
+        text, feed = [*model.encode(running_text(source.words)), model.tokenizer.eos_token_id], decoder.feed
+
+        def feed_copying(tokens: Any, predictions: int) -> Any:
+            logits, rows = feed(tokens, predictions)
+            after = decoder.decoder._fed - len(decoder.prompt) + 1
+            for index, position in enumerate(range(after - predictions, after)):
+                logits[0, index, text[min(position, len(text) - 1)]] += 1e4
+            return logits, rows
+
+        decoder.feed = feed_copying
+        return decoder
+
+    model.open = open_copying
+
+
 def hours(model: Any, options: Options, words: Iterator[str], args: argparse.Namespace) -> None:
     old, young = TextStream(model, options), TextStream(model, options)
+    if args.copy_with:
+        make_it_copy(model, old.options, args.copy_with)
     for minutes in range(ROUND_MINUTES, round(60 * args.hours) + 1, ROUND_MINUTES):
-        catch_up(old, list(itertools.islice(words, ROUND_MINUTES * WORDS_IN_A_MINUTE)), args.chunk)
-        print(f"{minutes} min: {psutil.Process().memory_info().rss // 2**20} MB", flush=True)
+        written = catch_up(old, list(itertools.islice(words, ROUND_MINUTES * WORDS_IN_A_MINUTE)), args.chunk)
+        print(f"{minutes} min: {written} words, {psutil.Process().memory_info().rss // 2**20} MB", flush=True)
     print(old.counts, file=sys.stderr, flush=True)
     lead = list(itertools.islice(words, args.lead))
     for stream in (young, old):
@@ -82,6 +105,7 @@ def main() -> None:
     parser.add_argument("--lead", type=int, default=130, help="words before those, which fill the context")
     parser.add_argument("--chunk", type=int, default=26, help="words in a step that is not timed")
     parser.add_argument("--hours", type=float, default=2.5)
+    parser.add_argument("--copy-with", type=int, metavar="LAYERS", help="for hours: a quick stand-in for the model")
     add_option_flags(parser)
     args = parser.parse_args()
     model = load_model(options=(options := options_from(args)))

@@ -14,7 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from sacrebleu import corpus_chrf
 
+from simulagents.evaluation.logs import read_log
 from simulagents.files import read_text
 
 AGENT = [sys.executable, "-m", "simuleval.cli", "--agent-class", "simulagents.agents.TextAgent", "--no-progress-bar"]
@@ -28,9 +30,12 @@ CURVES = {
 Scores = dict[str, float]
 
 
+def folder_of(flags: str, output: Path) -> Path:
+    return output / flags.replace("--", "").replace(" ", ",")
+
+
 def scores_of(flags: str, common: list[str], output: Path) -> Scores:
-    folder = output / flags.replace("--", "").replace(" ", ",")
-    if not (folder / "scores.tsv").exists():
+    if not ((folder := folder_of(flags, output)) / "scores.tsv").exists():
         subprocess.run([*AGENT, *common, *flags.split(), f"--output={folder}"], check=True, stdout=subprocess.DEVNULL)
     with (folder / "scores.tsv").open(encoding="utf-8") as file:
         return {name: float(value) for name, value in next(csv.DictReader(file, delimiter="\t")).items()}
@@ -72,9 +77,11 @@ def main() -> None:
     with ThreadPoolExecutor(args.jobs) as pool:
         found = pool.map(lambda flags: scores_of(flags, common, args.output), settings)
         scores = dict(zip(settings, found, strict=True))
-    print("| Flags | LAAL | chrF | BLEU |")
+    texts = {flags: [line.prediction for line in read_log(folder_of(flags, args.output))] for flags in settings}
+    print("| Flags | LAAL | chrF | BLEU | chrF against the offline output |")
     for flags, own in scores.items():
-        print(f"| `{flags}` | {own['LAAL']:.2f} | {own['chrF']:.1f} | {own['BLEU']:.1f} |")
+        likeness = corpus_chrf(texts[flags], [texts[CURVES["Offline"][0]]]).score
+        print(f"| `{flags}` | {own['LAAL']:.2f} | {own['chrF']:.1f} | {own['BLEU']:.1f} | {likeness:.1f} |")
     draw(scores, args.output / "curves.svg")
 
 

@@ -10,7 +10,7 @@ import torch
 import transformers as tf
 import yaml
 from sacrebleu import corpus_chrf
-from tiny_translators import BUILDERS, save_translator
+from tiny_translators import BUILDERS, CHATML, save_translator
 
 from simulagents import InputError, Options, TextStream, load_model, running_text
 from simulagents.cli import main
@@ -48,10 +48,11 @@ def plain_inputs(model, text, earlier):
     if kind == "m2m_100":
         words.src_lang = "eng_Latn"
         return words(text).input_ids, [words.eos_token_id, words.convert_tokens_to_ids("deu_Latn")]
-    turns = [f"Into German.\n\nEnglish: {earlier[0]}", f"German: {earlier[1]}", f"English: {text}", "German:"]
-    chat = [{"role": role, "content": turn} for role, turn in zip(["user", "assistant"] * 2, turns, strict=True)]
+    turns = [f"Into German.\n\nEnglish: {earlier[0]}", f"German: {earlier[1]}", f"English: {text}"]
+    chat = [{"role": role, "content": turn} for role, turn in zip(["user", "assistant", "user"], turns, strict=True)]
     words.chat_template = words.chat_template.replace("{{ strftime_now('%d %b %Y') }}", "01 Jan 2025")
-    return words.apply_chat_template(chat, continue_final_message=True)["input_ids"], None
+    asked = words.apply_chat_template(chat, add_generation_prompt=True, enable_thinking=False, tokenize=False)
+    return words(asked + "German:", add_special_tokens=False).input_ids, None
 
 
 def plain_generation(model, inputs, start, count, **settings):
@@ -183,6 +184,12 @@ def test_nllb_takes_each_languages_usual_script(translator):
     assert tags == ["zho_Hans", "arb_Arab", "nob_Latn", "ces_Latn"]
 
 
+def test_a_thinking_block_that_a_template_always_opens_is_closed(translator, tmp_path):
+    shutil.copytree(translator("qwen3").name, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "chat_template.jinja").write_text(CHATML.replace("enable_thinking is false", "false"))
+    assert load_model(tmp_path).around(source("ba"), Options(**TASK))[1].endswith("<think>\n</think>\n\nGerman:")
+
+
 def test_an_llm_without_a_chat_template_is_refused(translator, tmp_path):
     shutil.copytree(translator("llama").name, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.jinja"))
     with pytest.raises(InputError, match="no chat template"):
@@ -195,7 +202,7 @@ def test_t5_streams_real_sentences_nearly_as_well_as_it_translates_them_whole(tr
     )
     scores, lags = {}, {}
     for policy in ("streamatt", "offline"):
-        stream = TextStream(translator(T5), Options(**TASK, policy=policy))
+        stream = TextStream(translator(T5), Options(**TASK, policy=policy, cutoff_words=3))
         words = stream.push(" ".join(english)) + stream.finish()
         scores[policy] = corpus_chrf([running_text(words)], [[" ".join(german)]]).score
         lags[policy] = np.mean([word.delay_ms - word.spoken_ms for word in words])

@@ -8,16 +8,17 @@ from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tiny_checkpoints import LLM, TEXT, tokenizer
 from tokenizers import ByteLevelBPETokenizer, SentencePieceBPETokenizer
 
-# It has an empty thinking block in the last reply alone, and the date.
+# It writes the date, and thinks unless it is told not to.
 CHATML = (
     "<|im_start|>system\n{{ strftime_now('%d %b %Y') }}<|im_end|>\n{% for turn in messages %}"
-    "<|im_start|>{{ turn.role }}\n{% if loop.last %}<think>\n\n</think>\n\n{% endif %}{{ turn.content }}<|im_end|>\n"
-    "{% endfor %}"
+    "<|im_start|>{{ turn.role }}\n{{ turn.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}"
+    "<|im_start|>assistant\n<think>\n{% if enable_thinking is false %}</think>\n\n{% endif %}{% endif %}"
 )
 # It refuses a system turn, and trims.
 TURNS = (
     "<bos>{% for turn in messages %}{% if turn.role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
     "<start_of_turn>{{ turn.role }}\n{{ turn.content | trim }}<end_of_turn>\n{% endfor %}"
+    "{% if add_generation_prompt %}<start_of_turn>assistant\n{% endif %}"
 )
 BART = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 3, "init_std": 0.3, "scale_embedding": True} | {
     f"{part}_{name}": size

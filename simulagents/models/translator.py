@@ -36,7 +36,7 @@ class Translator(Checkpoint):
     defaults: ClassVar[dict[str, Any]] = {
         "rules": ",".join(TEXT_RULES),
         "chunk_words": 1,
-        "cutoff_words": 3,
+        "cutoff_words": 5,
         "max_source_words": 64,
         "max_history_tokens": 256,
         "max_new_tokens": 24,
