@@ -30,6 +30,12 @@ _GROUP_STARTS = {
     "device": "hardware and approximations",
 }
 
+_TRANSLATORS_GROUP_STARTS = {
+    "policy": "the translator's policy",
+    "text_history": "the translator's history and search",
+    "prompt": "the translator's prompt and hardware",
+}
+
 
 def group(parser: ArgumentParser, title: str) -> Any:
     """Of flags in `--help`. It is made on first use."""
@@ -47,7 +53,8 @@ def add_option_flags(parser: ArgumentParser, **defaults: Any) -> None:
         if name not in _MAIN_OPTIONS:
             _add_flag(group(parser, title), name, field)
     for name in TEXT_OPTIONS:
-        _add_flag(group(parser, _CASCADE), TRANSLATORS + name, Options.model_fields[name], f"its {_flag(name)}")
+        title = _TRANSLATORS_GROUP_STARTS.get(name, title)
+        _add_flag(group(parser, title), TRANSLATORS + name, Options.model_fields[name], f"its {_flag(name)}")
     group(parser, _CASCADE).add_argument("--translator-options-file", metavar="FILE", help="its --options-file")
     parser.set_defaults(device="auto", policy_options=declared)
     parse = parser.parse_known_args
@@ -57,7 +64,7 @@ def add_option_flags(parser: ArgumentParser, **defaults: Any) -> None:
             if own not in OPTION_NAMES and (name := prefix + own) not in declared:
                 if _flag(name) in parser._option_string_actions or parser.get_default(name) is not None:
                     raise InputError(f"{_flag(name)} is taken, so {policy} needs another name for its option")
-                _add_flag(group(parser, _CASCADE if prefix else _POLICY), name, field)
+                _add_flag(group(parser, _TRANSLATORS_GROUP_STARTS["policy"] if prefix else _POLICY), name, field)
                 declared.append(name)
 
     def parse_known_args(args: Sequence[str] | None = None, namespace: Any = None) -> tuple[Namespace, list[str]]:

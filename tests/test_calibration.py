@@ -86,7 +86,7 @@ def test_silence_and_a_model_that_does_not_align_give_no_options(tmp_path, sampl
     with pytest.raises(SystemExit, match="holds no speech"):
         main(["calibrate", str(MODEL), "silence.wav", "--source-lang", "en"])
     (tmp_path / "random").mkdir()
-    with pytest.raises(SystemExit, match=r"no head follows the speech|wrote only \d+ tokens"):
+    with pytest.raises(SystemExit, match=r"no head follows the source|wrote only \d+ tokens"):
         main(["calibrate", str(save_checkpoint("phi4", tmp_path / "random")), "speech.wav", "--source-lang", "en"])
     assert not (tmp_path / "heads.yaml").exists()
 

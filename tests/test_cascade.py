@@ -257,3 +257,8 @@ def test_the_text_agent_logs_delays_in_source_words_and_simuleval_scores_them(te
 def test_the_text_agent_reads_chinese_character_by_character(text_agent, shouter):
     (line,) = text_agent("用 BERT 好。".encode(), b"good", source_lang="zh", policy="offline")
     assert line["source_length"] == 7 and running_text(shouter.sources[0].words) == "用 BERT 好。"
+
+
+def test_the_text_agent_reads_decomposed_and_invisible_characters_as_they_look(text_agent):
+    (line,) = text_agent("Scho\u0308\u00adne\u00a0Gru\u0308ße.".encode(), b"greetings")
+    assert line["prediction"] == "SCHÖNE GRÜSSE."

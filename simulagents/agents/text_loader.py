@@ -13,6 +13,7 @@ from simulagents.agents.loader import NotedInstance
 from simulagents.errors import InputError, at_key, exit_on_input_error
 from simulagents.evaluation.logs import position_fields
 from simulagents.evaluation.testsets import read_aligned_lines
+from simulagents.evaluation.tidying import tidied
 from simulagents.files import read_text
 from simulagents.text.languages import UNSPACED
 from simulagents.text.words import Word, running_text, source_words
@@ -42,7 +43,9 @@ def read_test_set(args: Namespace, language: str | None) -> list[Line]:
     lines = []
     for index, source in enumerate(sources):
         with at_key(f"line {index + 1} of {args.source}"):
-            lines.append(Line(source_words(source, language in UNSPACED), references[index] if references else ""))
+            lines.append(
+                Line(source_words(tidied(source), language in UNSPACED), references[index] if references else "")
+            )
     if args.start_index >= len(lines):
         raise InputError(f"--start-index is {args.start_index}, but there are only {len(lines)} lines")
     return lines
