@@ -2,18 +2,16 @@
 
 import functools
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simuleval.agents import TextToTextAgent
 from simuleval.agents.actions import Action
-from simuleval.agents.states import AgentStates
-from simuleval.data.segments import Segment
 
 import simulagents
 from simulagents.agents import patches, scorers, text_loader
 from simulagents.agents.configured import ConfiguredAgent
+from simulagents.agents.states import TextStates
 from simulagents.errors import InputError, exit_on_input_error
 from simulagents.evaluation.logs import settings_field
 from simulagents.experiments.option_files import OptionFile
@@ -22,40 +20,11 @@ from simulagents.experiments.tracing import trace_of
 from simulagents.flags import FILES, group
 from simulagents.options import DEFAULT_TRANSLATOR, Options, unprefixed, without_prefixed
 from simulagents.text.terms import read_terms
-from simulagents.text.words import Word, join_terms
+from simulagents.text.words import join_terms
 
 if TYPE_CHECKING:
     from simulagents.models.family import Family
     from simulagents.text_stream import TextStream
-
-
-class TextStates(AgentStates):
-    """SimulEval's ever-growing `source` and `target` stay empty."""
-
-    def __init__(self, new_stream: Callable[[int | None], TextStream]) -> None:
-        self._new_stream = new_stream
-        super().__init__()
-
-    def reset(self) -> None:
-        super().reset()
-        self._stream: TextStream | None = None
-        self.index: int | None = None  # our loader says which line it is
-        self.log_fields: dict[str, Any] = {}
-        self.unread: list[Word] = []
-
-    @property
-    def stream(self) -> TextStream:
-        self._stream = self._stream or self._new_stream(self.index)
-        return self._stream
-
-    def update_source(self, segment: Segment) -> None:
-        self.source_finished = segment.finished
-        self.index, self.log_fields = segment.config.get("index"), segment.config.get("log_fields", {})
-        if not segment.is_empty:
-            self.unread.append(Word(segment.content, spaced=segment.config.get("spaced", True)))
-
-    def update_target(self, segment: Segment) -> None:
-        self.target_finished = segment.finished
 
 
 class TextAgent(ConfiguredAgent, TextToTextAgent):

@@ -24,14 +24,12 @@ class TextStep(Step):
         proposed = super()._propose(window, forbidden)
         hypothesis, (start, is_certain) = proposed.hypothesis, _chatter_in(proposed)
         if is_certain:
-            proposed = replace(proposed, fired=tuple(dict.fromkeys([*proposed.fired, "chatter"])))
             if len(forbidden) + 1 < _MOST_TRIES:
                 self.searcher.open(window.history, window.options)
-                window = replace(window, fired=tuple(dict.fromkeys([*window.fired, "chatter"])))
-                return self._propose(window, [*forbidden, hypothesis.tokens[: start + 1]])
+                return self._propose(_noting(window, "chatter"), [*forbidden, hypothesis.tokens[: start + 1]])
             rows = hypothesis.rows[: window.known + start]
             before = replace(hypothesis, tokens=hypothesis.tokens[:start], rows=rows, ending="end")
-            proposed = replace(proposed, hypothesis=before)
+            proposed = replace(_noting(proposed, "chatter"), hypothesis=before)
         if window.flush:
             return proposed
         limits = {"chatter": start, "open-end": _before_the_closing_marks(proposed)}
@@ -60,7 +58,11 @@ class TextStep(Step):
         if not binding:
             return counted
         name, limit = min(binding, key=lambda one: one[1])
-        return replace(counted, count=limit, fired=tuple(dict.fromkeys([*counted.fired, name])))
+        return replace(_noting(counted, name), count=limit)
+
+
+def _noting(step: Decision, guard: str) -> Decision:
+    return step if guard in step.fired else replace(step, fired=(*step.fired, guard))
 
 
 def _passage(step: Decision) -> Passage:

@@ -199,8 +199,10 @@ class Scores:
     @cached_property
     def transcript_wer(self) -> float | None:
         """That of a cascade's recogniser, if the test set says what was spoken."""
+        if any(talk.transcript is None for talk in self.talks):
+            return None
         spoken = [[tidied(segment.transcript) for segment in segments] for segments in self.segments]
-        if not any(map(any, spoken)) or any(talk.transcript is None for talk in self.talks):
+        if not any(map(any, spoken)):
             return None
         statistics = [
             error_statistics(tidied(talk.transcript or ""), lines, (talk.settings or {})["options"]["source_lang"])

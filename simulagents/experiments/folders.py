@@ -15,6 +15,7 @@ from simulagents.experiments.config import AgentRun, Run
 from simulagents.files import read_text, unused_name
 from simulagents.options import PLAIN_POLICIES, Options
 
+_FIELD_DEFAULTS = {name: field.default for name, field in Options.model_fields.items()}
 _REPORT = ("report.html", "results.tsv", "results.tex", "figures", "test_sets", "results.json", "report-traces")
 
 
@@ -59,7 +60,7 @@ def _identifying_options(run: Run | AgentRun) -> dict[str, Any]:
     if run.options.preset != "default" or run.options.policy not in PLAIN_POLICIES:
         return given
     # Here nothing replaces a field's default, so naming it makes no other run.
-    return {name: value for name, value in given.items() if value != getattr(Options(), name, None)}
+    return {name: value for name, value in given.items() if value != _FIELD_DEFAULTS.get(name)}
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,10 @@ from filelock import FileLock
 
 from simulagents.audio import Samples
 from simulagents.evaluation.testsets import Recording
+from simulagents.experiments.run_log import Line
 from simulagents.files import write_atomically
 from simulagents.stream import Recognised, Stream
 from simulagents.text.words import Word
-
-type Line = dict[str, Any]
 
 
 def with_shared_transcript(stream: Stream, recording: Recording, folder: Path, run: Callable[[], Line]) -> Line:

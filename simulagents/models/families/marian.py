@@ -29,15 +29,15 @@ class Marian(EncoderDecoderTranslator):
         return by_language({tag[2:-2]: tag for tag in self.ids if tag.startswith(">>") and tag.endswith("<<")})
 
     def check_task(self, source: str | None, target: str | None) -> None:
-        # A longer name than two letters may be that of a group of languages.
-        for language, own, verb in [
-            (source, self.tokenizer.source_lang, "read"),
-            (target, self.tokenizer.target_lang, "write"),
-        ]:
-            if verb == "write" and self._targets:
-                self.require_language(language, self._targets, verb)
-            elif len(own or "") == 2:
-                self.require_language(language, by_language({own: own}), verb)
+        self._require_own(source, self.tokenizer.source_lang, "read")
+        if self._targets:
+            self.require_language(target, self._targets, "write")
+        else:
+            self._require_own(target, self.tokenizer.target_lang, "write")
+
+    def _require_own(self, language: str | None, own: str | None, verb: str) -> None:
+        if own and len(own) == 2:  # a longer name may be that of a group of languages
+            self.require_language(language, by_language({own: own}), verb)
 
     def task_defaults(self, options: Options) -> dict[str, Any]:
         """Most know no English or no German, so the probe can't find their heads. AlignAtt read the fourth of six."""
